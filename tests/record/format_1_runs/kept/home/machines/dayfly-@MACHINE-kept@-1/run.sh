@@ -1,0 +1,1 @@
+sh train.sh

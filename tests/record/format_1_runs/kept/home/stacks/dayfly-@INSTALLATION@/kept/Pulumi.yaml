@@ -1,0 +1,2 @@
+name: dayfly-@INSTALLATION@
+runtime: python
