@@ -8,7 +8,7 @@ from dayfly.cli.live import Live
 from dayfly.cli.options import say_error
 from dayfly.errors import DayflyError
 from dayfly.plan.receipt import exit_code
-from dayfly.record import fetch, restore
+from dayfly.record import artifacts
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
@@ -17,6 +17,7 @@ from dayfly.stacks.lifecycle import Lifecycle
 from dayfly.stacks.planning import Plan
 
 _ROUND_SECONDS = 15
+_LISTED_BACKUPS = 10
 
 
 def launch(plan: Plan, stack: str | None, replace: bool, follow: bool, output: str | None) -> int:
@@ -73,16 +74,31 @@ def destroy(record: RunRecord, discard: bool) -> int:
     return 5 if receipt.leftovers else 0
 
 
-def fetch_to(record: RunRecord, folder: Path, kind: fetch.Kind = "artifacts") -> list[Path]:
+def fetch_to(
+    record: RunRecord,
+    folder: Path,
+    checkpoints: bool = False,
+    snapshot: int | None = None,
+    overwrite: bool = False,
+) -> list[Path]:
+    kind = "checkpoints" if checkpoints else "artifacts"
     with Live() as live:
         live.busy(f"fetching the {kind}")
-        if kind == "checkpoints":
-            written = restore.restore(record, folder, live.moved, live.note)
-        else:
-            written = fetch.fetch(record, fetch.newest(record, record.state(), kind), folder, live.moved)
-        count = show.counted(len(written), "file")
-        live.note(f"fetched {count} to {folder}; SHA-256 verified" if written else f"the run has no {kind}")
-    return written
+        done, notes = artifacts.download(
+            record, folder, live.moved, checkpoints=checkpoints, snapshot=snapshot, overwrite=overwrite
+        )
+        notes += [
+            f"a file that differed is kept as {path}" for path in sorted(done.backups)[:_LISTED_BACKUPS]
+        ]
+        if len(done.backups) > _LISTED_BACKUPS:
+            notes.append(f"and so are {len(done.backups) - _LISTED_BACKUPS} more")
+        for text in notes:
+            live.note(text)
+        count = show.counted(len(done.written), "file")
+        live.note(
+            f"fetched {count} to {folder}; SHA-256 verified" if done.written else f"the run has no {kind}"
+        )
+    return done.written
 
 
 def conclude(record: RunRecord, receipt: Receipt, output: str | None, code: int) -> int:

@@ -53,6 +53,12 @@ debug_option = _flag("--debug", "Show tracebacks and the engine's output.")
 json_option = _flag("--json", "Print one JSON document; all else goes to stderr.")
 storage_option = click.option("--storage", metavar="URL", help="A bucket or folder that holds the records.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+snapshot_option = click.option(
+    "--snapshot",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="An older snapshot. `dayfly status` lists them.",
+)
 output_option = click.option(
     "--output", "-o", metavar="DIR", help="Fetch the artifacts here after the teardown."
 )

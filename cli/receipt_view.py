@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dayfly.cli import actions
 from dayfly.cli.options import flags, say
-from dayfly.cli.show import answer, table
+from dayfly.cli.show import answer, counted, table
 from dayfly.errors import DayflyError
 from dayfly.market.cost import usd
 from dayfly.record import formats
@@ -50,6 +50,9 @@ def receipt(receipt: Receipt, advice: str | None = None) -> None:
         rows.append(("artifact", f"{artifact.path}, {format_bytes(artifact.bytes)}, sha256 {digest}"))
     if (more := len(receipt.artifacts) - _LISTED_ARTIFACTS) > 0:
         rows.append(("", f"and {more} more"))
+    for one in receipt.snapshots:
+        about = f"{one.time:%Y-%m-%d %H:%M:%S} UTC, {counted(one.files, 'file')}, {format_bytes(one.bytes)}"
+        rows.append((f"snapshot {one.number}", f"{about}; in doubt: {one.doubt}" if one.doubt else about))
     for item in receipt.leftovers:
         daily = "" if item.daily_usd is None else f", ${item.daily_usd} a day"
         rows.append(("LEFTOVER", f"{item.provider} {item.kind} {item.id}{daily}: {item.why}"))
@@ -62,8 +65,8 @@ def receipt(receipt: Receipt, advice: str | None = None) -> None:
 
 
 def what_next(record: "RunRecord", receipt: Receipt) -> str | None:
-    from dayfly.record import checkpoints
     from dayfly.record.run_record import CLOSED
+    from dayfly.record.snapshots import index
 
     run_id = receipt.run_id
     if receipt.leftovers and all(item.kept for item in receipt.leftovers):
@@ -74,15 +77,16 @@ def what_next(record: "RunRecord", receipt: Receipt) -> str | None:
         return f"Follow it: dayfly watch {run_id}. Cancel it: dayfly destroy {run_id}"
     if not record.has(CLOSED) and record.run.owner.managed:
         return f"Remove its stack: dayfly destroy {run_id}"
-    with contextlib.suppress(DayflyError):
-        if receipt.status != "succeeded" and checkpoints.committed(record):
-            return f"Go on from its checkpoint: dayfly resume {run_id}"
+    advice = []
     if limit := _LIMITS.get(receipt.reason or ""):
         section = "trial" if record.run.spec.trial.enabled and limit != "price" else "limits"
-        return f"To allow it more, raise {section}.{limit} in the job, or with --set."
+        advice.append(f"To allow it more, raise {section}.{limit} in the job, or with --set.")
     if receipt.reason in ("job_failed", "setup_failed") and receipt.attempts:
-        return f"See its output: dayfly logs {run_id}"
-    return None
+        advice.append(f"See its output: dayfly logs {run_id}")
+    with contextlib.suppress(DayflyError):
+        if receipt.status != "succeeded" and index.read(record).best_first:
+            advice.append(f"Go on from its snapshot: dayfly resume {run_id}")
+    return "\n".join(advice) or None
 
 
 def listing(receipts: Sequence[Receipt], if_none: str = "No runs.") -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dayfly.cli import bulk, pages, values
-from dayfly.cli.options import flags, json_option, output_option, storage_option, yes_option
+from dayfly.cli.options import flags, json_option, output_option, snapshot_option, storage_option, yes_option
 from dayfly.cli.waiting import waiting
 from dayfly.errors import DayflyError, UsageError
 
@@ -132,17 +132,21 @@ def logs(record: "RunRecord", follow: bool) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--checkpoints", is_flag=True, help="Fetch the checkpoints in place of the artifacts.")
+@click.option("--checkpoints", is_flag=True, help="Fetch the checkpoint folder in place of the artifacts.")
+@snapshot_option
+@click.option("--overwrite", is_flag=True, help="Replace a file that differs, with no NAME.~1~ kept.")
 @storage_option
 @json_option
-def fetch(run: str, folder: Path, checkpoints: bool, storage: str | None) -> None:
+def fetch(
+    run: str, folder: Path, checkpoints: bool, snapshot: int | None, overwrite: bool, storage: str | None
+) -> None:
     """Download a run's artifacts and verify them."""
     from dayfly.cli import driving, show
     from dayfly.plan.receipt import standing
     from dayfly.record import formats
 
     record = find_run(run, storage)
-    written = driving.fetch_to(record, folder, "checkpoints" if checkpoints else "artifacts")
+    written = driving.fetch_to(record, folder, checkpoints, snapshot, overwrite)
     if not written and (state := standing(record, formats.now()).status) not in formats.FINAL:
         raise DayflyError(
             f"the run is {state} and has stored nothing yet", f"`dayfly watch {run}` waits for it."
@@ -155,7 +159,9 @@ def fetch(run: str, folder: Path, checkpoints: bool, storage: str | None) -> Non
 @click.option(
     "--older-than", type=values.SECONDS, help="Every run that ended this long ago, like 30d, in place of RUN."
 )
-@click.option("--checkpoints-only", is_flag=True, help="Keep the logs, artifacts and receipt.")
+@click.option(
+    "--checkpoints-only", is_flag=True, help="Only the snapshots: keep the logs, artifacts and receipt."
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
 @click.option("--force", is_flag=True, help="Even if a Pulumi stack of your own still names the run.")
 @storage_option
@@ -170,7 +176,7 @@ def rm(
     storage: str | None,
     yes: bool,
 ) -> int:
-    """Delete a finished run's logs, artifacts, checkpoints and receipt."""
+    """Delete a finished run's logs, artifacts, snapshots and receipt."""
     from dayfly.cli import freeing
     from dayfly.record import stores
 

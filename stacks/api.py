@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from dayfly.record import fetch
+from dayfly.record import artifacts
 from dayfly.record.formats import Receipt
 from dayfly.spec.load import JobSource, load
 from dayfly.stacks import launching, planning, signals
@@ -39,5 +39,5 @@ def run(
     if lifecycle.cancel.is_set() and not receipt.leftovers:
         raise KeyboardInterrupt
     if output is not None:
-        fetch.fetch(record, fetch.newest(record, record.state(), "artifacts"), Path(output), reporter.moved)
+        artifacts.download(record, Path(output), reporter.moved)
     return receipt

@@ -4,8 +4,8 @@ import contextlib
 
 from dayfly.errors import DayflyError
 from dayfly.plan.decide import Nothing, after_ends
-from dayfly.plan.receipt import receipt_of
-from dayfly.record import checkpoints, names, sizes
+from dayfly.plan.receipt import full_receipt, receipt_of
+from dayfly.record import names, sizes
 from dayfly.record.formats import FINAL, Leftover, Receipt
 from dayfly.record.run_record import CANCEL, RECEIPT, SECRETS, RunRecord
 from dayfly.stacks import tries
@@ -28,7 +28,7 @@ def sweep(record: RunRecord, clock: Clock, reporter: Reporter, discard: bool = F
     newest_first = tries.asked_for(record)  # a helper must let go of the volume before that is deleted
     settled = [tries.settle(record, intent, clock, reporter, discard=discard) for intent in newest_first]
     state = record.state()
-    receipt = receipt_of(record, state, clock.now(), [leftover for leftover in settled if leftover])
+    receipt = full_receipt(record, state, clock.now(), [leftover for leftover in settled if leftover])
     if receipt.status in FINAL or state.cancelled:
         record.store.delete(record.key(SECRETS))
     if receipt.status in FINAL:
@@ -37,7 +37,7 @@ def sweep(record: RunRecord, clock: Clock, reporter: Reporter, discard: bool = F
                 record.store.delete_under(record.key(folder))
         with contextlib.suppress(DayflyError):  # it is only about room in the store
             if not receipt.leftovers:
-                checkpoints.tidy(record)
+                sizes.tidy(record, state)
             receipt = receipt.model_copy(update={"stored_bytes": sizes.measure(record, state)})
         record.write(RECEIPT, receipt)
         if state.run.spec.bench.kind:  # here, so that whichever command ends the run stores it

@@ -24,6 +24,7 @@ from dayfly.spec.recipes import Grpo
 
 class Contents:
     resumed_from: str | None = None
+    origin: str | None = None
     policies: tuple[Policy, ...] = ()
 
     def __init__(self, spec: JobSpec) -> None:
@@ -111,6 +112,7 @@ class Contents:
             workdir=workdir,
             agent=agent,
             resumed_from=self.resumed_from,
+            origin=self.origin,
             policies=self.policies,
         )
         names.point(record, owner.name)

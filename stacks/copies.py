@@ -1,11 +1,17 @@
-"""Checks a folder that a user copied off a kept volume against the machine's own list of its files."""
+"""A folder that a user copied off a kept volume: checked against the machine's own list, and stored."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from dayfly.errors import UsageError
-from dayfly.record import checkpoints, unsaved
-from dayfly.record.formats import Intent
+from dayfly.record import nodes, unsaved
+from dayfly.record.files import Progress
+from dayfly.record.formats import File, Intent, Result
 from dayfly.record.run_record import RunRecord, in_slot
+from dayfly.record.snapshots import index, trees
+from dayfly.record.snapshots.ledger import Ledger
+from dayfly.record.snapshots.trees import OUTPUT, WORK, Entry
+from dayfly.record.snapshots.writer import Source, Writer
 from dayfly.record.tree import walk
 from dayfly.record.unsaved import Manifest
 
@@ -35,17 +41,61 @@ def _verified(record: RunRecord, folder: Path, slot: int, node: int) -> tuple[Ma
         )
     if (manifest.run, manifest.slot, manifest.node) != (record.url, slot, node):
         raise UsageError(f"{folder} comes from another run or attempt: {manifest.run}")
-    readings = unsaved.sources(folder), {f"output/{path}": file for path, file in walk(folder)}
-    found = max(readings, key=lambda one: sum(file.path in one for file in manifest.files or ()))
-    stored = {
-        (f"checkpoints/{piece.path}", piece.sha256)
-        for one in checkpoints.committed(record)
-        for piece in one.files
-    }
-    saves = {(file.path, file.sha256) for file in manifest.files if file.path.startswith("checkpoints/")}
-    wanted = tuple(f for f in manifest.files if not (saves <= stored and (f.path, f.sha256) in saves))
+    listed = manifest.files
+    readings = unsaved.sources(folder, listed), {f"output/{path}": file for path, file in walk(folder)}
+    found = max(readings, key=lambda one: sum(file.path in one for file in listed))
+    stored = {entry.sha256 for entry in Ledger(record, slot, index.read(record)).newest_entries(node)}
+    wanted = tuple(
+        f for f in listed if f.path in found or f.path.startswith("output/") or f.sha256 not in stored
+    )
     if wrong := unsaved.differences(wanted, found):
         more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
-        hint = "Nothing was stored or deleted. Copy `output` and `checkpoints` again, into one folder."
+        hint = (
+            "Nothing was stored or deleted. Copy `output`, `checkpoints` and `work` again, into one folder."
+        )
         raise UsageError(f"{'; '.join(wrong[:5])}{more}", hint, str(folder))
     return manifest, {file.path: found[file.path] for file in wanted}
+
+
+def store(record: RunRecord, manifest: Manifest, sources: dict[str, Path], progress: Progress) -> Result:
+    """As the machine would have: a last snapshot, whose outputs are the artifacts."""
+    ledger = Ledger(record, manifest.slot, index.read(record), fenced=False)
+    writer = Writer(record, manifest.slot, sending=lambda size: progress)
+    writer.follow(before := ledger.newest_entries(manifest.node))
+    by_digest, listed = (
+        {entry.sha256: entry for entry in before},
+        {file.path: file for file in manifest.files or ()},
+    )
+
+    def read(entry: Entry, start: int, end: int) -> Iterator[bytes]:
+        with sources[entry.path].open("rb") as file:
+            file.seek(start)
+            yield from iter(lambda: file.read(min(end - file.tell(), 2**20)), b"")
+
+    def source(file: File) -> Source:
+        area, _, rest = file.path.partition("/")
+        name = nodes.artifact_path(rest, manifest.node, record.run.spec.nodes) if area == OUTPUT else None
+        modified_ns = max(sources[file.path].stat().st_mtime_ns, 0)
+        entry = Entry(file.path, "file", file.bytes, modified_ns=modified_ns, executable=file.executable)
+        return Source(entry, read, alone=True, artifact=name)
+
+    stored = [
+        by_digest[file.sha256 or ""]._replace(path=path)
+        for path, file in listed.items()
+        if path not in sources
+    ]
+    stored += [
+        e
+        for e in before
+        if e.kind in ("deleted", "link") and trees.area_of(e.path) == WORK and e.path not in listed
+    ]
+    tree, entries = writer.store(stored, [source(listed[path]) for path in sources])
+    for entry in (entry for entry in entries if entry.path in sources):
+        if entry.sha256 != listed[entry.path].sha256:
+            what = f"{sources[entry.path]} changed after it was verified"
+            raise UsageError(what, "The volume is still kept. Copy the file again.")
+    if entries:
+        ledger.replace_tree(manifest.node, tree, manifest.doubt)
+    outputs = (entry for entry in entries if trees.area_of(entry.path) == OUTPUT)
+    artifacts = tuple(listed[e.path].model_copy(update={"path": e.parts[0].name}) for e in outputs)
+    return manifest.result.model_copy(update={"artifacts": artifacts, "tree": tree})

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from dayfly.errors import DayflyError, StillBillingError, UsageError
-from dayfly.plan.receipt import standing
-from dayfly.record import checkpoints, formats, names, recent_runs, sizes
+from dayfly.plan.receipt import full_receipt, standing
+from dayfly.record import formats, names, recent_runs, sizes
 from dayfly.record.formats import FINAL, Receipt
-from dayfly.record.run_record import CLOSED, RECEIPT, RECOVERED, RESULT, RUN, RunRecord, in_slot
+from dayfly.record.run_record import CLOSED, RECEIPT, RUN, RunRecord
+from dayfly.record.snapshots import index
 from dayfly.record.store import Store
 from dayfly.report.figures import last_billed
 from dayfly.stacks import history, tries
@@ -79,8 +80,12 @@ def older(stores: list[Store], before: datetime, checkpoints_only: bool, reporte
 
 
 def target(record: RunRecord, checkpoints_only: bool) -> Target:
-    folders = _checkpoint_folders(record) if checkpoints_only else [""]
-    return Target(record, record.run.created_at, sizes.bytes_under(record, *folders))
+    size = (
+        sizes.measure(record, record.state()).checkpoints
+        if checkpoints_only
+        else sizes.bytes_under(record, "")
+    )
+    return Target(record, record.run.created_at, size)
 
 
 def require_settled(record: RunRecord) -> None:
@@ -101,7 +106,7 @@ def free(chosen: Target | Upload, checkpoints_only: bool) -> None:
         raise UsageError(f"`{record.run_id}` is now another run", "Run the command again.")
     require_settled(record)
     if checkpoints_only:
-        _drop_checkpoints(record)
+        _drop_snapshots(record)
     else:
         remove(record)
 
@@ -140,22 +145,15 @@ def _is_settled(record: RunRecord, receipt: Receipt) -> bool:
     return not receipt.leftovers and record.has(CLOSED)
 
 
-def _checkpoint_folders(record: RunRecord) -> list[str]:
-    slots = [checkpoints.INHERITED, *(intent.slot for intent in record.intents())]
-    return [in_slot(slot, "checkpoints") for slot in slots]
-
-
-def _drop_checkpoints(record: RunRecord) -> None:
-    """What names the files goes first, so that an interrupted delete leaves no checkpoint that is damaged."""
-    intents = record.intents()
-    for attempt in map(record.read_try, intents):
-        if attempt.result and attempt.result.checkpoints:
-            name = in_slot(attempt.intent.slot, RECOVERED if attempt.recovered else RESULT)
-            record.write(name, attempt.result.model_copy(update={"checkpoints": ()}))
-    checkpoints.commit(record, intents[-1].slot if intents else checkpoints.INHERITED, ())
-    for folder in _checkpoint_folders(record):
-        record.store.delete_under(record.key(folder))
+def _drop_snapshots(record: RunRecord) -> None:
+    """What names the files goes first, so that an interrupted delete leaves no snapshot that is damaged."""
+    intents, state = record.intents(), record.state()
+    index.commit(
+        record, intents[-1].slot if intents else index.INHERITED, index.read(record).without_snapshots()
+    )
+    sizes.tidy(record, state)
     if receipt := record.final_receipt():
-        record.write(
-            RECEIPT, receipt.model_copy(update={"stored_bytes": sizes.measure(record, record.state())})
-        )
+        left = full_receipt(record, state, formats.now()).artifacts
+        changes: dict[str, object] = {"stored_bytes": sizes.measure(record, state), "snapshots": ()}
+        changes |= {"artifacts": left} if state.run.format > 1 else {}
+        record.write(RECEIPT, receipt.model_copy(update=changes))

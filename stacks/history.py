@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from dayfly.errors import DayflyError
 from dayfly.plan.ending import BOOT_LIMIT
-from dayfly.plan.receipt import receipt_of, standing
+from dayfly.plan.receipt import full_receipt, standing
 from dayfly.record import formats, sizes
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.logs import LogReader
@@ -35,7 +35,7 @@ def read(stores: list[Store], reporter: Reporter, measure: bool = False) -> Hist
                 return receipt
             state = record.state()
             stored = sizes.measure(record, state) if measure else None
-            return receipt_of(record, state, now).model_copy(update={"stored_bytes": stored})
+            return full_receipt(record, state, now).model_copy(update={"stored_bytes": stored})
         except DayflyError as error:
             return error
 
@@ -78,7 +78,7 @@ def _from_folder(record: RunRecord) -> Receipt | None:
             receipt = Receipt.model_validate_json(file.read())
     except (OSError, ValueError):
         return None
-    return receipt if receipt.format <= formats.FORMAT else None
+    return receipt if receipt.format <= Receipt.model_fields["format"].default else None
 
 
 def logs(record: RunRecord, follow: bool) -> Iterator[bytes]:

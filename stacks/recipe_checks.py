@@ -132,9 +132,7 @@ class _Checks:
 
     def _disk(self, model: architecture.Architecture, is_downloaded: bool) -> None:
         spec = self.job.spec
-        needed = self.checked.disk_gb = disk.recipe_gb(
-            model, self.recipe, is_downloaded, spec.checkpoints.keep
-        )
+        needed = self.checked.disk_gb = disk.recipe_gb(model, self.recipe, is_downloaded)
         if needed and spec.disk and spec.disk < needed + _SYSTEM_GB:
             self.checked.notes.append(
                 f"`disk: {spec.disk}GB` is likely too small: the model, checkpoints and outputs take about "

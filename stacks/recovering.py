@@ -10,8 +10,8 @@ from dayfly.market.offer import Offer
 from dayfly.plan import policy
 from dayfly.plan.decide import Launch
 from dayfly.plan.ending import by_node, holds_outputs
-from dayfly.record import fetch, files, nodes, unsaved
-from dayfly.record.formats import End, File, Intent, Receipt
+from dayfly.record import files
+from dayfly.record.formats import End, Intent, Receipt
 from dayfly.record.run_record import CLOSED, RECOVERED, Try, in_slot
 from dayfly.record.store import Store
 from dayfly.stacks import backend, closing, copies, engine, observing, planning, tries
@@ -54,25 +54,12 @@ class Recovery:
         nodes_kept = [one.intent for one in sorted(self._kept(), key=_is_stored)]
         self.reporter.busy("verifying the copy")
         intent, manifest, sources = copies.identify(self.record, folder, nodes_kept)
-        record, count = self.record, self.record.run.spec.nodes
+        record = self.record
         with self.lifecycle.guarded():
             kept = self._released()
             self.reporter.busy("storing the outputs")
-            loose = unsaved.loose_shards(record, intent.node, sources) if count > 1 else None
-            outputs = {
-                nodes.artifact_path(path, intent.node, count): file
-                for path, file in _under("output/", sources).items()
-            }
-            saves = _under("checkpoints/", sources) if loose is None else {}
-            listed = {file.path: file.sha256 for file in manifest.files or ()}
-            digests = {source: listed[path] for path, source in sources.items()}
-            stored = {
-                "artifacts": self._store(intent.slot, "artifacts", outputs | (loose or {}), digests),
-                "checkpoints": self._store(intent.slot, "checkpoints", saves, digests),
-            }
-            record.write(
-                in_slot(intent.slot, RECOVERED, intent.node), manifest.result.model_copy(update=stored)
-            )
+            result = copies.store(record, manifest, sources, self.reporter.moved)
+            record.write(in_slot(intent.slot, RECOVERED, intent.node), result)
             if others := [one.intent.node for one in kept if one.intent != intent and not _is_stored(one)]:
                 self.reporter.note(
                     f"node {intent.node} is stored; all volumes stay until node {others[0]} is"
@@ -164,21 +151,6 @@ class Recovery:
         plugins = any(registry.provider(offer.provider).traits.extra_modules for offer in record.run.offers)
         return engine.Engine(owner, record.address | {"helper": True}, plugins, self.reporter, record.store)
 
-    def _store(
-        self, slot: int, kind: fetch.Kind, chosen: dict[str, Path], digests: dict[Path, str | None]
-    ) -> tuple[File, ...]:
-        store, prefix, done = self.record.store, self.record.key(in_slot(slot, kind)), {}
-
-        def move(path: str) -> None:
-            key = files.key_of(prefix, path)
-            done[path] = files.store_file(store, key, chosen[path], path, self.reporter.moved)
-            if done[path].sha256 != digests[chosen[path]]:
-                what = f"{chosen[path]} changed after it was verified"
-                raise UsageError(what, "The volume is still kept. Copy the file again.")
-
-        files.in_parallel(list(chosen), lambda path: chosen[path].stat().st_size, move)
-        return tuple(done[path] for path in sorted(chosen))
-
     def _finish(self, kept: list[Intent]) -> Receipt:
         """The machine that stored them verified each file. What it then wrote is checked once more here."""
         for intent in kept:
@@ -193,10 +165,6 @@ class Recovery:
                     )
         self.reporter.note("the outputs are stored and verified")
         return self.lifecycle.destroy(discard=True)
-
-
-def _under(folder: str, sources: dict[str, Path]) -> dict[str, Path]:
-    return {path.removeprefix(folder): file for path, file in sources.items() if path.startswith(folder)}
 
 
 def _is_stored(attempt: Try) -> bool:

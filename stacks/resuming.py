@@ -1,4 +1,4 @@
-"""A new run from an ended one: its spec, code, inputs and checkpoints, all copied out of its record."""
+"""A new run from an ended one: its spec, code, inputs and snapshots, all copied out of its record."""
 
 import contextlib
 import functools
@@ -14,12 +14,14 @@ from pathlib import Path
 from dayfly.components import registry
 from dayfly.errors import DayflyError, RecordError, StoreError, UsageError
 from dayfly.plan.receipt import standing
-from dayfly.record import checkpoints, files, formats, series, stores
+from dayfly.record import files, formats, stores
 from dayfly.record.bundle import Bundle
-from dayfly.record.checkpoints import INHERITED, Checkpoint, Piece
 from dayfly.record.files import Progress
-from dayfly.record.formats import FINAL, File, Input, Inputs
+from dayfly.record.formats import FINAL, File, Input, Inputs, Tree
 from dayfly.record.run_record import CLOSED, INPUTS, RunRecord
+from dayfly.record.snapshots import index, trees
+from dayfly.record.snapshots.index import INHERITED, Index
+from dayfly.record.snapshots.trees import Part
 from dayfly.spec import trial
 from dayfly.spec.document import Document, as_text
 from dayfly.spec.load import Job, absolute, policies
@@ -33,9 +35,14 @@ from dayfly.stacks.planning import Plan
 _ROOM = "Each file passes through this computer. Set TMPDIR to a folder with room for the largest."
 
 
-def plan(old: RunRecord, overrides: Mapping[str, object], policy: PolicySource | None = None) -> Plan:
+def plan(
+    old: RunRecord,
+    overrides: Mapping[str, object],
+    policy: PolicySource | None = None,
+    snapshot: int | None = None,
+) -> Plan:
     """Writes nothing. The limits start afresh. `policy` takes the place of the old run's and those here."""
-    found = _checkpoints_of(old)
+    found = snapshots_of(old, snapshot)
     hooks.require_approved(old, overrides)
     job = replace(_job(old, overrides), policies=_policies(old, policy))
     return planning.plan(job, contents_of=lambda spec: Inheritance(spec, old, found))
@@ -51,7 +58,8 @@ def _policies(old: RunRecord, named: PolicySource | None) -> tuple[Policy, ...]:
     )
 
 
-def _checkpoints_of(old: RunRecord) -> tuple[Checkpoint, ...]:
+def snapshots_of(old: RunRecord, number: int | None) -> Index:
+    """Those that the new run begins with: all, or those up to that number."""
     receipt, name = standing(old, formats.now()), old.run_id
     if receipt.status == "succeeded":
         raise UsageError(f"the run `{name}` has succeeded", f"`dayfly fetch {name} DIR` gets what it made.")
@@ -60,20 +68,21 @@ def _checkpoints_of(old: RunRecord) -> tuple[Checkpoint, ...]:
         raise UsageError(f"the run `{name}` is still open ({receipt.status})", hint)
     if any(leftover.kept for leftover in receipt.leftovers):
         hint = f"Run `dayfly recover {name}` first, or `dayfly destroy {name} --discard` to do without it."
-        raise UsageError(f"the run `{name}` has a kept volume, which may hold its newest checkpoint", hint)
+        raise UsageError(f"the run `{name}` has a kept volume, which may hold its newest files", hint)
     if receipt.leftovers or (old.run.owner.managed and not old.has(CLOSED)):
         raise UsageError(
             f"the run `{name}` has ended but is still open", f"Run `dayfly destroy {name}` first."
         )
     if not receipt.attempts and old.run.resumed_from:
         raise UsageError(f"the run `{name}` never got a machine", f"Resume {old.run.resumed_from} again.")
-    found = tuple(one for one in checkpoints.committed(old) if not one.damaged)
-    if all(one.step == series.LOGS for one in found):
-        hint = (
-            f"A job writes them to $DAYFLY_CHECKPOINT_DIR. `dayfly logs {name}` says if one was unfinished."
-        )
-        raise UsageError(f"the run `{name}` has no checkpoint", hint)
-    return found
+    kept = index.read(old)
+    found = [one for one in kept.snapshots if one.state != "failed"]
+    if number is not None:
+        chosen = kept.numbered(number).model_copy(update={"state": "kept", "doubt": None})
+        found = [*(one for one in found if one.number < number), chosen]
+    if not found:
+        raise UsageError(f"the run `{name}` has no snapshot", "Its job wrote no file that dayfly keeps.")
+    return Index(snapshots=tuple(found), count=kept.count)
 
 
 def _job(old: RunRecord, overrides: Mapping[str, object]) -> Job:
@@ -114,8 +123,9 @@ class _Archive(Bundle):
 class Inheritance(Contents):
     """Copies, because a machine may read only its own run's record, and the old one may be removed."""
 
-    def __init__(self, spec: JobSpec, old: RunRecord, found: tuple[Checkpoint, ...]) -> None:
-        self.spec, self.old, self.checkpoints, self.resumed_from = spec, old, found, old.url
+    def __init__(self, spec: JobSpec, old: RunRecord, kept: Index) -> None:
+        self.spec, self.old, self.kept, self.resumed_from = spec, old, kept, old.url
+        self.origin = old.run.origin or old.url
         listed = old.read(INPUTS, Inputs)
         self.inputs = listed.inputs if listed else ()
         scratch, code = Path(tempfile.mkdtemp(prefix="dayfly-")), old.run.workdir
@@ -129,12 +139,13 @@ class Inheritance(Contents):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(f"{self.old.url}\0{self.spec.model_dump_json()}".encode()).hexdigest()
+        parts = self.old.url, self.spec.model_dump_json(), str(self.kept.snapshots[-1].number)
+        return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
     def upload_inputs(self, record: RunRecord, progress: Progress) -> None:
         """The list of inputs comes last, as the commit of the whole record."""
         try:
-            self._copy_checkpoints(record, progress)
+            self._copy_snapshots(record, progress)
             for item in self.inputs:
                 if item.source is None:
                     self._copy_input(record, item, progress)
@@ -151,33 +162,39 @@ class Inheritance(Contents):
 
         files.in_parallel(item.files, lambda file: file.bytes, move)
 
-    def _copy_checkpoints(self, record: RunRecord, progress: Progress) -> None:
+    def _copy_snapshots(self, record: RunRecord, progress: Progress) -> None:
         """All that are kept, so that the new run can fall back as the old one could."""
-        sources = {piece.key(self.old): piece for one in self.checkpoints for piece in one.files}
-        copied: dict[str, dict[str, object]] = {}
+        copied: dict[str, Part] = {}
 
-        def move(item: tuple[int, str]) -> None:
-            number, key = item
-            place: dict[str, object] = {"slot": INHERITED, "stored_as": f"{number}/{sources[key].path}"}
-            with contextlib.suppress(RecordError):  # its checkpoint is left out
-                self._copy(
-                    key, record, sources[key].model_copy(update=place).key(record), sources[key], progress
-                )
-                copied[key] = place
+        def moved(part: Part) -> Part:
+            return copied[part.key(self.old)]._replace(bytes=part.bytes, offset=part.offset)
 
-        def moved(piece: Piece) -> Piece:
-            return piece.model_copy(update=copied[piece.key(self.old)])
+        def copy(part: Part) -> None:
+            source, place = part.key(self.old), trees.new_part(INHERITED, part.name, part.bytes)
+            found = self.old.store.head(source)
+            size = found["size"] if found and part.offset is not None else part.bytes
+            self._copy(source, record, place.key(record), File(path="file", bytes=size), progress)
+            copied[source] = place
 
-        files.in_parallel(list(enumerate(sources)), lambda item: sources[item[1]].bytes, move)
-        inherited = []
-        for number, one in enumerate(self.checkpoints):
-            is_whole = all(piece.key(self.old) in copied for piece in one.files)
-            pieces = tuple(map(moved, one.files)) if is_whole else ()
-            changes = {"order": (INHERITED, number), "files": pieces, "damaged": not is_whole}
-            inherited.append(one.model_copy(update=changes))
-        if not checkpoints.can_fall_back([one for one in inherited if not one.damaged], inherited):
-            raise RecordError("none of its checkpoints is whole")
-        checkpoints.commit(record, INHERITED, inherited)
+        def copy_tree(tree: Tree) -> Tree:
+            entries = trees.read(self.old, tree)
+            parts = {part.key(self.old): part for entry in entries for part in entry.parts}
+            files.in_parallel(
+                [parts[key] for key in parts.keys() - copied.keys()], lambda part: part.bytes, copy
+            )
+            entries = [entry._replace(parts=tuple(map(moved, entry.parts))) for entry in entries]
+            return trees.write(
+                record, trees.new_part(INHERITED, trees.LIST, 0), entries, trees.encode(entries)
+            )
+
+        whole = []
+        for one in self.kept.snapshots:
+            with contextlib.suppress(RecordError):  # it is left out
+                changes = {"slot": INHERITED, "trees": tuple(map(copy_tree, one.trees))}
+                whole.append(one.model_copy(update=changes))
+        if not whole:
+            raise RecordError("none of its snapshots is whole")
+        index.commit(record, INHERITED, self.kept.model_copy(update={"snapshots": tuple(whole)}))
 
     def _copy(self, source: str, record: RunRecord, target: str, file: File, progress: Progress) -> None:
         """Within one store the bytes stay there, and the machine checks their SHA-256."""

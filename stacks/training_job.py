@@ -13,7 +13,7 @@ from dayfly.errors import DayflyError, UsageError
 from dayfly.market import freshness
 from dayfly.market.offer import Offer
 from dayfly.plan.decide import Decision, KeepMachine, KeepVolume, Launch, decide
-from dayfly.plan.receipt import receipt_of, standing
+from dayfly.plan.receipt import full_receipt, standing
 from dayfly.record import formats, names
 from dayfly.record.formats import FrozenRun, Owner, Receipt
 from dayfly.record.run_record import RunRecord, RunState
@@ -73,7 +73,7 @@ class TrainingJob(pulumi.ComponentResource):
         elif isinstance(decision, KeepMachine | KeepVolume) and record.is_declared(decision.intent):
             last = self._declare(record, run, decision.intent.slot, decision.intent.offer)
         if pulumi.runtime.is_dry_run():
-            receipt = pulumi.Output.from_input(_plain(receipt_of(record, state, formats.now())))
+            receipt = pulumi.Output.from_input(_plain(full_receipt(record, state, formats.now())))
         else:
             receipt = last.urn.apply(lambda _: self._conclude(record, decision, wait))
         self.receipt = receipt
@@ -104,7 +104,7 @@ class TrainingJob(pulumi.ComponentResource):
                 return standing(record, clock.now())
             if isinstance(decision, Launch | KeepMachine):
                 if not wait:
-                    return receipt_of(record, record.state(), clock.now())
+                    return full_receipt(record, record.state(), clock.now())
                 follower, intent = Follower(record, clock, reporter), record.intents()[-1]
                 follower.follow(intent, interrupted=lambda: os.getppid() != parent)
                 if os.getppid() != parent:  # the engine is gone, and the job runs on

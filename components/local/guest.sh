@@ -14,6 +14,8 @@ private_address() {
     echo 127.0.0.1
 }
 
+shares_host() { :; }
+
 kept_root() {
     echo "$local_kept"
 }

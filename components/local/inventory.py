@@ -78,6 +78,8 @@ def remove_volume(folder: Path, discard: bool = False) -> None:
         (folder / "boot.json").unlink(missing_ok=True)
         return
     try:
+        if _text(folder / "job" / "machine") == folder.name:
+            (folder / "job").readlink().rename(folder / "job.removed")  # at once, for the next attempt
         for parent, names, _ in os.walk(folder):  # a job may leave folders that it made read-only
             for child in (Path(parent, name) for name in names):
                 if not child.is_symlink():

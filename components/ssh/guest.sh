@@ -14,6 +14,8 @@ keep_volume() {
     touch "$root/keep"
 }
 
+shares_host() { :; }
+
 kept_root() {
     [ -d "$kept" ] && echo "$kept"
 }

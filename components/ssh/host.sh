@@ -128,6 +128,10 @@ remove() {
             return
         fi
         ! is_being_read || fail "a helper machine is reading $root" "Wait for \`dayfly recover\` to end."
+        # The job's folders lie beside the machine's, under a name that the next attempt needs.
+        if [ "$(cat "$root/job/machine" 2>/dev/null)" = "$name" ]; then
+            mv -T -- "$(readlink "$root/job")" "$root/job.removed" || return
+        fi
         # rm would empty a bind mount, or any mount that it is given by name.
         ! cut -d ' ' -f 5 /proc/self/mountinfo | grep -qF "/$name/" ||
             fail "something is mounted inside $root" "Unmount it, and try again."

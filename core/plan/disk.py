@@ -7,9 +7,9 @@ from dayfly.spec.recipes import Recipe
 _CHECKPOINTS = 3  # one is being written, one is the newest, and the agent may still be uploading a third
 
 
-def recipe_gb(model: Architecture, recipe: Recipe, is_downloaded: bool, keep: int) -> int:
-    """Rounded down, so a small model changes no disk. A later attempt restores `keep` checkpoints."""
+def recipe_gb(model: Architecture, recipe: Recipe, is_downloaded: bool) -> int:
+    """Rounded down, so a small model changes no disk."""
     is_full = getattr(recipe, "tuning", "lora") == "full"
     trained = model.weights if is_full else model.lora_weights(recipe.lora_rank)
     download = model.weights * model.stored_size * is_downloaded
-    return (download + trained * (12 * max(_CHECKPOINTS, keep) + 4)) // GB
+    return (download + trained * (12 * _CHECKPOINTS + 4)) // GB

@@ -1,20 +1,21 @@
 """A run's receipt, as it stands at any moment, and the exit code that goes with it."""
 
 import collections
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
+from dayfly.errors import RecordError
 from dayfly.market import cost
 from dayfly.plan import search
 from dayfly.plan.decide import Nothing, after_ends, charges_of, priced
 from dayfly.plan.ending import conclude, joined, machine_of
 from dayfly.plan.quote import cost_of
 from dayfly.plan.usage import gpu_use, usage_of
-from dayfly.record import fetch
+from dayfly.record import artifacts
 from dayfly.record.formats import (
-    Artifact,
     AttemptLine,
     End,
     Leftover,
@@ -23,12 +24,13 @@ from dayfly.record.formats import (
     Usage,
 )
 from dayfly.record.run_record import RunRecord, RunState, Try
+from dayfly.record.snapshots import index
 
 
 def receipt_of(
     record: RunRecord, state: RunState, now: datetime, leftovers: Sequence[Leftover] = ()
 ) -> Receipt:
-    """Reads nothing: the record only lends its addresses."""
+    """Without what the snapshots add. It reads nothing: the record only lends its addresses."""
     run = state.run
     spent: dict[str, Decimal] = collections.defaultdict(Decimal)
     lines: list[AttemptLine] = []
@@ -73,10 +75,7 @@ def receipt_of(
         exit_code=last.result.exit_code if last and last.result else None,
         attempts=tuple(lines),
         cost=cost_of(run.offers, run.spec.limits, current, spent),
-        artifacts=tuple(
-            Artifact(path=file.path, url=record.store.url(key), bytes=file.bytes, sha256=file.sha256)
-            for key, file in fetch.newest(record, state, "artifacts")
-        ),
+        artifacts=artifacts.listed(record, artifacts.in_results(state.tries)),
         leftovers=tuple(leftovers),
         name=run.spec.name,
         created_at=run.created_at,
@@ -88,6 +87,21 @@ def receipt_of(
         usage=tuple(usage),
         gpus=gpu_use(state.tries),
     )
+
+
+def full_receipt(
+    record: RunRecord, state: RunState, now: datetime, leftovers: Sequence[Leftover] = ()
+) -> Receipt:
+    receipt = receipt_of(record, state, now, leftovers)
+    if not (receipt.attempts or state.run.resumed_from):
+        return receipt
+    more: dict[str, object] = {}
+    with contextlib.suppress(RecordError):  # what a machine wrote must never block its teardown
+        kept = index.read(record)
+        more["snapshots"] = tuple(one.line for one in kept.snapshots)
+        more["detail"] = "\n".join(filter(None, [receipt.detail, *kept.notes])) or None
+        more["artifacts"] = artifacts.listed(record, artifacts.of_run(record, state, kept))
+    return receipt.model_copy(update=more)
 
 
 def kept_volume(attempt: Try, name: str, detail: str | None = None) -> Leftover:
@@ -108,7 +122,7 @@ def kept_volume(attempt: Try, name: str, detail: str | None = None) -> Leftover:
 
 def standing(record: RunRecord, now: datetime) -> Receipt:
     """The receipt by the record alone."""
-    return record.final_receipt() or receipt_of(record, record.state(), now)
+    return record.final_receipt() or full_receipt(record, record.state(), now)
 
 
 def exit_code(receipt: Receipt) -> int:

@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 500 * 2**20
 MAX_FILES = 100_000
-LEFT_OUT = (
-    *(".git", ".hg/", ".svn/", "__pycache__/", ".venv/", "node_modules/", ".DS_Store", ".ipynb_checkpoints/"),
+VERSION_CONTROL = (".git", ".hg/", ".svn/")
+CACHES = (
+    *("__pycache__/", ".venv/", "node_modules/", ".DS_Store", ".ipynb_checkpoints/"),
     *(".mypy_cache/", ".pytest_cache/", ".ruff_cache/"),
+)
+CREDENTIALS = (
     *(".env", ".env.*", ".envrc", ".netrc", ".ssh/", ".aws/", ".pulumi/", "Pulumi.*.yaml"),
     "gha-creds-*.json",  # Google's login for GitHub Actions puts its key into the checkout
 )
+LEFT_OUT = (*VERSION_CONTROL, *CACHES, *CREDENTIALS)
 _ADVICE = "List what the job does not need in .dayflyignore, and pass large data as `inputs`."
 
 

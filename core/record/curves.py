@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from dayfly.record.formats import FORMAT, Stored
+from dayfly.record.formats import Stored
 from dayfly.record.run_record import RunRecord
 
 CURVES = "curves.json"
@@ -37,7 +37,7 @@ class Curve(Stored):
 
 
 class Curves(Stored):
-    format: int = FORMAT
+    format: int = 1
     curves: tuple[Curve, ...] = Field(max_length=MAX_CURVES)
 
 

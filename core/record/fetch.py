@@ -1,52 +1,182 @@
-"""Getting a run's files out of its record."""
+"""Getting a run's files out of its record. Their names come from a machine, so they are not trusted."""
 
+import contextlib
+import filecmp
+import itertools
+import os
+import stat
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
 from dayfly.errors import DayflyError, RecordError
 from dayfly.record import files
 from dayfly.record.files import Progress
 from dayfly.record.formats import File
-from dayfly.record.run_record import RunRecord, RunState, in_slot
-
-Kind = Literal["artifacts", "checkpoints"]
-
-
-def newest(record: RunRecord, state: RunState, kind: Kind) -> list[tuple[str, File]]:
-    """Keys and files: the last version of each that a result lists. For checkpoints, see `restore`."""
-    found: dict[str, tuple[str, File]] = {}
-    for attempt in reversed(state.tries):
-        prefix = record.key(in_slot(attempt.intent.slot, kind))
-        later, folders = set(found), {folder for path in found for folder in _folders_of(path)}
-        for file in getattr(attempt.result, kind, ()):
-            if file.path not in folders and later.isdisjoint([file.path, *_folders_of(file.path)]):
-                found[file.path] = files.key_of(prefix, file.path), file
-    return [found[path] for path in sorted(found)]
+from dayfly.record.run_record import RunRecord
+from dayfly.record.snapshots.trees import CHECKPOINTS, Entry, Part
+from dayfly.record.store import PART_BYTES, pieces_of
 
 
-def _folders_of(path: str) -> list[str]:
-    return [path[:end] for end, character in enumerate(path) if character == "/"]
+class Download:
+    """Into one folder. Without `overwrite`, a file there that differs is first renamed to `NAME.~1~`."""
+
+    def __init__(
+        self,
+        record: RunRecord,
+        folder: Path,
+        progress: Progress = lambda count: None,
+        overwrite: bool = False,
+    ) -> None:
+        self.record, self.folder, self.progress, self.overwrite = record, folder, progress, overwrite
+        self.written: list[Path] = []
+        self.backups: list[Path] = []
+        self.problems: list[RecordError] = []
+
+    def get(self, entries: Sequence[Entry]) -> "Download":
+        """Verifies each file. One that is bad does not keep the others back."""
+        packs: dict[Part, list[Entry]] = {}
+        loose = []
+        for entry in (entry for entry in entries if entry.kind in ("file", "zip")):
+            if len(entry.parts) == 1 and not entry.is_one_object:
+                packs.setdefault(entry.parts[0]._replace(bytes=0, offset=None), []).append(entry)
+            else:
+                loose.append(entry)
+        files.in_parallel(list(packs), lambda _: PART_BYTES - 1, lambda pack: self._pack(pack, packs[pack]))
+        files.in_parallel(loose, lambda entry: entry.bytes, self._file)
+        return self
+
+    def link(self, entries: Sequence[Entry]) -> None:
+        """After the files, and only to what is in the folder."""
+        for entry in (entry for entry in entries if entry.kind == "link"):
+            if files.leads_out(self.folder, entry.path) or files.leads_out(self.folder, entry.leads_to):
+                continue
+            place, real = self.folder.absolute() / entry.path, self.folder.absolute() / entry.leads_to
+            with files.writing(place):
+                if real.exists() and real.resolve().is_relative_to(self.folder.resolve()):
+                    target = os.path.relpath(real, place.parent)
+                    if not (place.is_symlink() and str(place.readlink()) == target):
+                        place.parent.mkdir(parents=True, exist_ok=True)
+                        self._make_way(place)
+                        place.unlink(missing_ok=True)
+                        place.symlink_to(target)
+                    self.written.append(place)
+
+    def move_in(self, draft: Path, path: str) -> None:
+        target = files.place_in(self.folder, path)
+        if not (target.is_file() and filecmp.cmp(draft, target, shallow=False)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self._make_way(target)
+            draft.replace(target)
+        self.written.append(target)
+
+    def check(self) -> None:
+        if self.problems:
+            count = len(self.problems)
+            listed = "\n".join(str(problem) for problem in self.problems[:10])
+            raise RecordError(f"{count} of {count + len(self.written)} files were not fetched", listed)
+
+    def _pack(self, pack: Part, entries: list[Entry]) -> None:
+        data = self.record.store.get(pack.key(self.record)) or b""
+        for entry in entries:
+            self._file(entry, memoryview(data)[entry.parts[0].offset :][: entry.bytes])
+
+    def _file(self, entry: Entry, content: memoryview | None = None) -> None:
+        try:
+            if not (entry.sha256 and entry.parts):
+                raise RecordError(f"the record has no SHA-256 for {entry.path!r}")
+            if entry.kind == "zip":
+                return self._unpack(entry)
+            try:
+                self._write(entry, self._pieces(entry) if content is None else iter([content]))
+            except RecordError:  # it may have been damaged on the way
+                self._write(entry, self._pieces(entry))
+        except RecordError as error:
+            self.problems.append(error)
+        return None
+
+    def _pieces(self, entry: Entry) -> Iterator[memoryview]:
+        for part in entry.parts:
+            pieces = self.record.store.stream(part.key(self.record), part.bytes <= PART_BYTES)
+            yield from pieces if part.offset is None else [next(pieces)[part.offset :][: part.bytes]]
+
+    def _write(self, entry: Entry, pieces: Iterator[memoryview]) -> None:
+        file = File.model_construct(**{name: getattr(entry, name) for name in File.model_fields})
+        target = files.place_in(self.folder, entry.path)
+        with files.writing(target):
+            if not _holds(target, entry):
+                where = self.record.store.url(entry.parts[0].key(self.record))
+                files.write_file(target, file, pieces, self.progress, where, self._make_way)
+                if entry.modified_ns:
+                    os.utime(target, ns=(entry.modified_ns, entry.modified_ns))
+        self.written.append(target)
+
+    def _unpack(self, entry: Entry) -> None:
+        """Its files lie in the checkpoint folder, whatever that is called here."""
+        base = f"{CHECKPOINTS}/" if entry.path.startswith(f"{CHECKPOINTS}/") else ""
+        with files.writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".dayfly-") as scratch:
+            inner = Download(self.record, Path(scratch), self.progress)
+            inner.get([entry._replace(path="zip", kind="file")]).check()
+            try:
+                with zipfile.ZipFile(inner.written[0]) as archive:
+                    for member in archive.infolist():
+                        found = Path(archive.extract(member, Path(scratch, "files")))
+                        executable = bool(member.external_attr >> 16 & stat.S_IXUSR)
+                        digest = files.describe(found, "").sha256 or ""
+                        file = entry._replace(bytes=member.file_size, sha256=digest, executable=executable)
+                        pieces = (memoryview(piece) for piece in pieces_of(found, lambda count: None))
+                        self._write(file._replace(path=base + member.filename), pieces)
+                        found.unlink()
+            except zipfile.BadZipFile as error:
+                raise RecordError(f"its archive cannot be read: {error}") from None
+
+    def _make_way(self, target: Path) -> None:
+        if target.is_dir() and not target.is_symlink():
+            raise DayflyError(f"cannot write {target}: it is a folder", "Choose another folder.")
+        if not self.overwrite and os.path.lexists(target):
+            names = (target.with_name(f"{target.name}.~{number}~") for number in itertools.count(1))
+            self.backups.append(target.rename(next(name for name in names if not os.path.lexists(name))))
 
 
 def fetch(
-    record: RunRecord, found: list[tuple[str, File]], folder: Path, progress: Progress = lambda count: None
-) -> list[Path]:
-    """Download and verify each file. One bad file does not keep the others back."""
-    written: list[Path] = []
-    problems: list[RecordError] = []
+    record: RunRecord,
+    entries: Sequence[Entry],
+    folder: Path,
+    progress: Progress = lambda count: None,
+    overwrite: bool = False,
+) -> Download:
+    download = Download(record, folder, progress, overwrite).get(entries)
+    download.link(entries)
+    download.check()
+    download.written.sort()
+    return download
 
-    def move(item: tuple[str, File]) -> None:
-        key, file = item
-        try:
-            if file.sha256 is None:
-                raise RecordError(f"the record has no SHA-256 for {file.path!r}")
-            plain = file.model_copy(update={"executable": False})
-            written.append(files.fetch_file(record.store, key, plain, folder, progress))
-        except RecordError as error:
-            problems.append(error)
 
-    files.in_parallel(found, lambda item: item[1].bytes, move)
-    if problems:
-        listed = "\n".join(str(problem) for problem in problems[:10])
-        raise DayflyError(f"{len(problems)} of {len(found)} files were not fetched", listed)
-    return sorted(written)
+def fetch_whole(
+    record: RunRecord, entries: Sequence[Entry], folder: Path, progress: Progress, overwrite: bool
+) -> Download:
+    """As `fetch`, but no file in the folder changes unless all have arrived."""
+    download = Download(record, folder, progress, overwrite)
+    if not entries:
+        return download
+    with files.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".dayfly-") as scratch:
+            drafts = Download(record, Path(scratch), progress).get(entries)
+            drafts.check()
+            for draft in drafts.written:
+                download.move_in(draft, draft.relative_to(drafts.folder.absolute()).as_posix())
+    download.link(entries)
+    download.written.sort()
+    return download
+
+
+def _holds(target: Path, entry: Entry) -> bool:
+    with contextlib.suppress(OSError):
+        about = target.lstat()
+        is_alike = stat.S_ISREG(about.st_mode) and about.st_size == entry.bytes
+        return is_alike and files.describe(target, "").sha256 == entry.sha256
+    return False

@@ -42,6 +42,23 @@ def portable(name: str) -> str:
     return re.sub("[\udc80-\udcff]", lambda found: f"%{ord(found[0]) - 0xDC00:02X}", name)
 
 
+def portable_names(names: Sequence[str]) -> dict[str, str]:
+    """As `portable`, with `~` added where that gives the name of another."""
+    found, taken = {}, set(names)
+    for name in names:
+        spelled = portable(name)
+        while spelled != name and spelled in taken:
+            spelled += "~"
+        taken.add(spelled)
+        found[name] = spelled
+    return found
+
+
+def folders_of(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
 def describe(source: Path, path: str) -> File:
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -49,44 +66,63 @@ def describe(source: Path, path: str) -> File:
 
 
 def store_file(store: Store, key: str, source: Path, path: str, progress: Progress) -> File:
-    """Only the stored bytes count: unless the store's ETag proves them, they are read back."""
-    size, sent, digest = source.stat().st_size, 0, hashlib.sha256()
+    sizes: list[int] = []
+    digest = store_pieces(store, key, pieces_of(source, sizes.append), source.stat().st_size, progress)
+    return File(path=path, bytes=sum(sizes), sha256=digest, executable=os.access(source, os.X_OK))
+
+
+def store_pieces(
+    store: Store, key: str, pieces: Iterator[bytes], size: int, progress: Progress = lambda count: None
+) -> str:
+    """Gives their SHA-256. Only the stored bytes count: unless the ETag proves them, they are read back."""
+    sent, digest = 0, hashlib.sha256()
     etag = ETag(store.part_bytes(size)) if store.may_hash else None
 
-    def pieces() -> Iterator[bytes]:
+    def noted() -> Iterator[bytes]:
         nonlocal sent
-        for piece in pieces_of(source, progress):
+        for piece in pieces:
             sent += len(piece)
             digest.update(piece)
             if etag:
                 etag.update(piece)
             yield piece
+            progress(len(piece))
 
-    answer = store.write(key, pieces(), size)
+    answer = store.write(key, noted(), size)
     if not (etag and etag.matches(answer)):
         stored = hashlib.sha256()
-        for piece in store.stream(key, sent <= PART_BYTES):
-            stored.update(piece)
-            progress(len(piece))
+        for part in store.stream(key, sent <= PART_BYTES):
+            stored.update(part)
+            progress(len(part))
         if stored.digest() != digest.digest():
             raise StoreError(f"{store.url(key)} does not hold what was uploaded")
-    return File(path=path, bytes=sent, sha256=digest.hexdigest(), executable=os.access(source, os.X_OK))
+    return digest.hexdigest()
 
 
 def fetch_file(store: Store, key: str, file: File, folder: Path, progress: Progress) -> Path:
-    """Download to `folder/file.path`. The name may come from a machine, so it is not trusted."""
-    if _leads_out(folder, file.path):
-        raise RecordError(f"refusing {file.path!r}: it would be written outside {folder}")
-    target = folder.absolute() / file.path
-    try:
-        with _drafting(target, 0o777 if file.executable else 0o666) as out:
-            _download(store, key, file, out, progress)
-    except OSError as error:
-        raise DayflyError(f"cannot write {target}: {error.strerror}", "Choose another folder.") from None
+    """Download to `folder/file.path`."""
+    target = place_in(folder, file.path)
+    with writing(target):
+        write_file(target, file, store.stream(key, file.bytes <= PART_BYTES), progress, store.url(key))
     return target
 
 
-def _leads_out(folder: Path, path: str) -> bool:
+def place_in(folder: Path, path: str) -> Path:
+    """The name may come from a machine, so it is not trusted."""
+    if leads_out(folder, path):
+        raise RecordError(f"refusing {path!r}: it would be written outside {folder}")
+    return folder.absolute() / path
+
+
+@contextlib.contextmanager
+def writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DayflyError(f"cannot write {target}: {error.strerror}", "Choose another folder.") from None
+
+
+def leads_out(folder: Path, path: str) -> bool:
     parts = path.split("/")
     if "\0" in path or any(part in ("", ".", "..") for part in parts):
         return True
@@ -117,19 +153,29 @@ def _drafting(target: Path, mode: int) -> Iterator[int]:
         raise
 
 
-def _download(store: Store, key: str, file: File, out: int, progress: Progress) -> None:
+def write_file(
+    target: Path,
+    file: File,
+    pieces: Iterator[memoryview],
+    progress: Progress,
+    where: str,
+    make_way: Callable[[Path], None] = lambda target: None,
+) -> None:
+    """`make_way` is called once the bytes have proved right, and before they replace anything."""
     digest, size = hashlib.sha256(), 0
-    for piece in store.stream(key, file.bytes <= PART_BYTES):
-        size += len(piece)
-        if size > file.bytes:
-            break
-        digest.update(piece)
-        progress(len(piece))
-        rest = piece
-        while rest:
-            rest = rest[os.write(out, rest) :]
-    if size != file.bytes or file.sha256 not in (None, digest.hexdigest()):
-        raise RecordError("its size or SHA-256 is not what the record says", where=store.url(key))
+    with _drafting(target, 0o777 if file.executable else 0o666) as out:
+        for piece in pieces:
+            size += len(piece)
+            if size > file.bytes:
+                break
+            digest.update(piece)
+            progress(len(piece))
+            rest = piece
+            while rest:
+                rest = rest[os.write(out, rest) :]
+        if size != file.bytes or file.sha256 not in (None, digest.hexdigest()):
+            raise RecordError("its size or SHA-256 is not what the record says", where=where)
+        make_way(target)
 
 
 def in_parallel(items: Sequence[T], size: Callable[[T], int], move: Callable[[T], object]) -> None:

@@ -11,7 +11,7 @@ from dayfly.market.offer import Market, Offer
 from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.policy import Policy
 
-FORMAT = 1
+FORMAT = 2  # format 1 had checkpoints in place of snapshots
 Status = Literal["queued", "provisioning", "running", "interrupted", "succeeded", "failed", "cancelled"]
 FINAL = ("succeeded", "failed", "cancelled")
 Reason = Literal[
@@ -62,6 +62,17 @@ class File(Stored):
     executable: bool = False
 
 
+class Tree(Stored):
+    """One node's files at one moment, as `snapshots.trees` lists them in the object `name`."""
+
+    files: Size
+    bytes: Size
+    slot: Size = 0
+    name: str = ""
+    sha256: str = ""
+    inline: tuple[str, ...] = ()  # the list itself, where format 1 had no such object
+
+
 class Owner(Stored):
     """The Pulumi stack that a run belongs to."""
 
@@ -83,7 +94,8 @@ class FrozenRun(Stored):
     fingerprint: str  # of the spec, the workdir and the inputs
     workdir: File
     agent: File
-    resumed_from: str | None = None  # the record whose checkpoint this run began with
+    resumed_from: str | None = None  # the record whose snapshots this run began with
+    origin: str | None = None  # the first record of that line, after which the job's folders are named
     policies: tuple[Policy, ...] = ()  # as they stood at the launch; every offer has passed them
 
 
@@ -162,7 +174,7 @@ class Activity(Stored):
 
     began_at: AwareDatetime | None = None  # the job's own command, after setup
     ended_at: AwareDatetime | None = None
-    saved_at: AwareDatetime | None = None  # when the newest stored checkpoint was written
+    saved_at: AwareDatetime | None = None  # when the newest stored save was written
     idle_seconds: Size | None = None  # with all GPUs unused; None if they never reported
     unsaved_idle_seconds: Size = 0  # the part of that since `saved_at`
     gpus: GpuUse | None = None
@@ -187,7 +199,8 @@ class Result(Stored):
     finished_at: AwareDatetime
     metrics: Metrics = {}
     artifacts: tuple[File, ...] = ()
-    checkpoints: tuple[File, ...] = ()
+    checkpoints: tuple[File, ...] = ()  # of format 1
+    tree: Tree | None = None  # the job's folders at its end, unless another attempt is to follow
     sent_bytes: Size = 0
     keep_volume: bool = False  # it holds outputs that were not stored
     activity: Activity | None = None
@@ -255,6 +268,14 @@ class Artifact(Stored):
     sha256: str | None
 
 
+class SnapshotLine(Stored):
+    number: int
+    time: AwareDatetime
+    files: int
+    bytes: int
+    doubt: str | None = None  # why it may hold half a save
+
+
 class Leftover(Stored):
     provider: str
     kind: str
@@ -292,7 +313,7 @@ class Sizes(Stored):
 class Receipt(Stored):
     """What a run cost and what it made."""
 
-    format: int = FORMAT
+    format: int = 1  # it has only gained keys
     run_id: str
     status: Status
     reason: Reason | None
@@ -311,3 +332,4 @@ class Receipt(Stored):
     usage: tuple[Usage, ...] | None = None  # adds up to the cost; None from earlier releases
     stored_bytes: Sizes | None = None  # measured when the run ends
     gpus: GpuUse | None = None
+    snapshots: tuple[SnapshotLine, ...] = ()

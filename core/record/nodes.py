@@ -22,9 +22,13 @@ class Presence(Stored):
     address: str
     agent_port: int  # which only accepts and closes, to show that the machine is alive
     job_port: int
-    restored: str | None = None  # once it is ready to start the job: a digest of its checkpoints
-    has_shards: bool = False  # its job has written a part of a step
-    flushed: bool = False  # of node 0: it will ask for no more shards
+    restored: str | None = None  # once it is ready to start the job: what it starts from
+    round: int = 0  # of `restored`: the job starts again after each fallback
+    has_changes: bool = False  # which wait for a snapshot
+    has_saves: bool = False  # its job has done more than append to files
+    ended_round: int = -1
+    would_fall_back: bool = False  # from that round
+    met_existing_path: bool = False  # its job then said so
 
 
 class Halt(Stored):

@@ -100,7 +100,8 @@ class RunRecord:
             return None
         where = self.store.url(self.key(name))
         try:
-            if "format" in model.model_fields and (found := json.loads(data)["format"]) > formats.FORMAT:
+            known = model.model_fields.get("format")
+            if known and (found := json.loads(data)["format"]) > known.default:
                 raise RecordError(
                     f"record format {found} is newer than this dayfly", "Upgrade dayfly.", where
                 )

@@ -26,6 +26,7 @@ _PIECE_BYTES = 2**20
 _PARTS_IN_FLIGHT = 4
 _MAX_PARTS = 9_000  # S3 allows 10,000
 _MAX_COPY_BYTES = 5 * 10**9  # in one request to S3
+_REFUSED = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError, PermissionError)
 _MISSING = (FileNotFoundError, exceptions.NotFoundError)
 
 
@@ -247,9 +248,12 @@ def _cause(error: Any) -> str:
     return " ".join(text.split())[:400]
 
 
+def is_refusal(error: StoreError) -> bool:
+    """Whether the store answered, and said no."""
+    return isinstance(error.__cause__, _REFUSED)
+
+
 def _advice(error: Exception) -> str:
-    if isinstance(
-        error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError | PermissionError
-    ):
+    if isinstance(error, _REFUSED):
         return "Check your credentials and their rights on this storage."
     return "Check that the storage exists, can be reached and has room."

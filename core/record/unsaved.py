@@ -1,16 +1,19 @@
 """The manifest on a kept volume: how the job ended, and what it left there."""
 
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 from pydantic import ValidationError
 
-from dayfly.record import checkpoints, files
+from dayfly.record import files
 from dayfly.record.formats import File, Rank, Result, Stored
-from dayfly.record.run_record import RunRecord
+from dayfly.record.snapshots.trees import CHECKPOINTS, OUTPUT, WORK
 from dayfly.record.tree import walk
 
 NAME = "manifest.json"
-FOLDERS = ("output", "checkpoints")
+FOLDERS = (OUTPUT, CHECKPOINTS)
 
 
 class Manifest(Stored):
@@ -18,6 +21,7 @@ class Manifest(Stored):
     slot: int
     node: Rank = 0
     result: Result
+    doubt: str | None = None  # why the files may hold half a save
     files: tuple[File, ...] | None = None  # None: the machine ended before it had listed them
 
 
@@ -34,30 +38,24 @@ def write(root: Path, manifest: Manifest) -> None:
     draft.replace(root / NAME)
 
 
-def sources(root: Path) -> dict[str, Path]:
-    """The files under a machine's root folder that are worth saving, by their path in the manifest."""
-    present = [name for name in FOLDERS if (root / name).is_dir()]
-    return {f"{name}/{path}": file for name in present for path, file in walk(root / name)}
+def sources(root: Path, listed: Iterable[File] = ()) -> dict[str, Path]:
+    """The files under a machine's root folder that are worth saving, by their path in the manifest.
 
-
-def listed(root: Path) -> tuple[File, ...]:
-    return tuple(files.describe(file, path) for path, file in sources(root).items())
-
-
-def loose_shards(record: RunRecord, node: int, found: dict[str, Path]) -> dict[str, Path] | None:
-    """One node's part of a step is no checkpoint, so what is not stored becomes these artifacts.
-
-    None if the checkpoints among these `sources` are whole, and can be stored as such.
+    Only the list tells which of the workdir's are the job's own.
     """
-    kept = checkpoints.committed(record)
-    if not node and not checkpoints.is_sharded(kept):
-        return None
-    stored = {file.sha256 for one in kept for file in one.files}
-    return {
-        f"node-{node}/unstored-{path}": file
-        for path, file in found.items()
-        if path.startswith("checkpoints/") and files.describe(file, path).sha256 not in stored
-    }
+    present = [name for name in FOLDERS if (root / name).is_dir()]
+    found = {f"{name}/{path}": file for name in present for path, file in walk(root / name)}
+    for path in (file.path for file in listed if file.path.startswith(f"{WORK}/")):
+        for spelled in (os.fsdecode(unquote_to_bytes(path)), path):
+            if ".." not in spelled.split("/") and (root / spelled).is_file():
+                found[path] = root / spelled
+    return found
+
+
+def listed(root: Path, written: Sequence[str]) -> tuple[File, ...]:
+    """`written` are the job's files in the workdir."""
+    found = sources(root) | {name: root / path for path, name in files.portable_names(written).items()}
+    return tuple(files.describe(file, path) for path, file in found.items())
 
 
 def differences(expected: tuple[File, ...], found: dict[str, Path]) -> list[str]:

@@ -80,6 +80,21 @@ def _env_value(text: str) -> str:
     return text
 
 
+def _pattern(text: str) -> str:
+    from pathspec import GitIgnoreSpec
+
+    sign, path = ("!", text[1:]) if text.startswith("!") else ("", text)
+    if path.startswith(("~", "$")) or ".." in path.split("/"):
+        raise ValueError(f"`{text}` is not in the workdir. Give a pattern like `out/` or `*.png`.")
+    text = sign + re.sub(r"^\./", "/", path)  # which git would take for a folder named `.`
+    try:
+        if any(one.include is not None for one in GitIgnoreSpec.from_lines([text]).patterns):
+            return text
+    except ValueError:
+        pass
+    raise ValueError(f"`{text}` is not a pattern that can match. Give one like `out/` or `*.png`.")
+
+
 _FOLDED = BeforeValidator(lambda value: with_folded_keys(value) if isinstance(value, dict) else value)
 _ONE_OR_MORE = {"type": ["string", "array"], "items": {"type": "string"}}
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
@@ -130,7 +145,7 @@ class Hooks(Section):
 
 class Checkpoints(Section):
     keep: int = Field(default=2, ge=1, le=100)
-    """How many of the newest checkpoints stay in the store."""
+    """How many snapshots stay in the store."""
 
 
 class Health(Section):
@@ -161,7 +176,7 @@ class Estimate(Section):
     duration: Seconds | None = Field(default=None, gt=0)
     """How long the job should take. Default: as long as the limits allow."""
     outputs: Gigabytes = 1
-    """How much it should send to the store, checkpoints included."""
+    """How much it should send to the store, snapshots included."""
 
 
 class Trial(Section):
@@ -285,6 +300,8 @@ class JobSpec(Section):
     """`FILE:NAME`, a Python function in the workdir that is called in place of `run`."""
     recipe: Annotated[Sft | Grpo | None, BeforeValidator(of_its_kind)] = None
     """A built-in job, in place of `run`."""
+    outputs: Many[Annotated[str, AfterValidator(_pattern)]] | None = None
+    """Gitignore patterns: what is kept of the files that `run` writes in the workdir. Default: all."""
     checkpoints: Checkpoints = Field(default_factory=Checkpoints)
     health: Health = Field(default_factory=Health)
     trial: Trial = Field(default_factory=Trial)

@@ -15,12 +15,13 @@ from dayfly.record import formats, sealed
 from dayfly.record.formats import Ending, Intent, Reason, Result
 from dayfly.record.redact import Redactor
 from dayfly.record.run_record import CLAIM, CLOSED, END, INTENT, RunRecord, in_slot
+from dayfly.record.snapshots.trees import Entry
 from dayfly.record.store import Store
 from dayfly.spec import trial
+from dayfly.spec.model import JobSpec
 from dayfly.trainer.agent import adapter, environment, idle, recovery, staging
 from dayfly.trainer.agent.bench.measuring import Measuring
-from dayfly.trainer.agent.checkpointing import Checkpointing
-from dayfly.trainer.agent.contributing import Contributing
+from dayfly.trainer.agent.environment import Step
 from dayfly.trainer.agent.health import sampling
 from dayfly.trainer.agent.health.checkup import Checkup
 from dayfly.trainer.agent.journal import Journal
@@ -28,6 +29,8 @@ from dayfly.trainer.agent.network import LOOPBACK
 from dayfly.trainer.agent.peers import Peers
 from dayfly.trainer.agent.retries import persistently
 from dayfly.trainer.agent.saving import Saver
+from dayfly.trainer.agent.snapshots.observer import Observer
+from dayfly.trainer.agent.snapshots.snapshots import Snapshots
 from dayfly.trainer.agent.step import run_step
 from dayfly.trainer.agent.stops import RECLAIMED, REPLACED, Stop, Stops
 from dayfly.trainer.agent.volume import Volume
@@ -62,10 +65,11 @@ class Attempt:
         self.record, self.intent, self.volume, self.nodes = record, intent, volume, nodes
         self.stops = Stops(record, intent, volume, persistently(record.clock_offset))
         self.journal = Journal(record, intent.slot, volume, self.stops.now, intent.node)
-        self.checkpointing = Checkpointing(record, intent.slot, volume, self.journal)
+        self.snapshots = Snapshots(record, volume, self.journal)
         self.peers: Peers | None = None
         self.bench: Measuring | None = None
         self._worked = threading.Event()
+        self._is_concluded = False
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self.stops.notice(RECLAIMED))
@@ -92,8 +96,8 @@ class Attempt:
         self.journal.timesheet.end()
         if self.bench:
             self.bench.finish()
-        self.checkpointing.end(result.exit_code or 0)
-        self._save(self.peers.conclude(result) if self.peers else result)
+        self._save(self.peers.conclude(result) if self.peers and not self._is_concluded else result)
+        self.volume.mark_unsaved(False)
         self.volume.remove_links()  # only now, since an output may lead through one
         done.set()
 
@@ -105,12 +109,7 @@ class Attempt:
         threading.Thread(target=self.peers.keep_in_touch, args=(done,), daemon=True).start()
         if not address:
             raise DayflyError("the machine could not learn its private address")
-        if self.intent.node:
-            self.checkpointing = Contributing(self.record, self.volume, self.journal, self.peers)
-        else:
-            self.checkpointing.gather_from(
-                self.peers, alone=persistently(lambda: self.record.run).spec.runs_our_code
-            )
+        self.snapshots.peers = self.peers
 
     def _work(self) -> Result:
         settings, run = self.volume.settings(), persistently(lambda: self.record.run)
@@ -118,71 +117,99 @@ class Attempt:
         self.journal.redactor = Redactor(self._unsealed(sealed.hidden))
         installs_torch = not (run.spec.image or environment.has_packages(settings.reuse_packages))
         checkup = Checkup(run.spec, self.intent.offer, installs_torch, self.journal.say)
-        staged = _in_background(lambda: self._check_and_stage(checkup))
-        while not wait([staged], 0.05).done:
-            if stop := self.stops.current():
-                return self._stopped(stop, None)
-        if problem := staged.result():
-            return self._result("failed", "gpu_unhealthy", None, problem)
+        problem = self._unless_stopped(lambda: self._check_and_stage(checkup))
         if stop := self.stops.current():
             return self._stopped(stop, None)
+        if problem:
+            return self._result("failed", "gpu_unhealthy", None, problem)
         secrets = self._unsealed(sealed.unseal)
+        self.snapshots.secrets = list(secrets.values())
         meeting = self.peers.meet() if self.peers else None
         job_env = environment.variables(run, self.intent, self.volume, secrets, meeting)
-        steps = environment.steps(run, self.volume, job_env, settings.reuse_packages, self.intent.offer)
+        *setup, job = environment.steps(run, self.volume, job_env, settings.reuse_packages, self.intent.offer)
         if run.spec.bench.kind:
             self.bench = Measuring(self.record, self.intent, self.volume, self.journal, self.stops, run.spec)
-        if not self.peers:
-            self.checkpointing.begin(lambda: self.stops.notice(REPLACED))
-        for step in steps:
-            is_job = step is steps[-1]
-            execute = functools.partial(
-                run_step,
-                step.command,
-                step.env,
-                self.volume.work,
-                self.journal,
-                self.stops,
-                self.checkpointing,
-            )
+        for step in setup:
+            self.journal.phase = "setup"
             if self.bench and step.name == environment.PROBE:  # whose failure leaves only a figure missing
-                self.journal.phase = "setup"
-                self.bench.probe(execute)
-                continue
-            if is_job and self.peers:
-                self.peers.start_together(self.checkpointing.restored)
-                if stop := self.stops.current():
-                    return self._stopped(stop, None)
-                self.checkpointing.begin(lambda: self.stops.notice(REPLACED))  # now that all have restored
-            self.journal.phase = "running" if is_job else "setup"
-            if is_job:
-                self._begin_job(run.spec.limits.idle, checkup.chosen)
-                if cutoff := trial.cutoff(run.spec):
-                    self.stops.end_trial_after(cutoff)
-                if self.bench:
-                    self.bench.begin(checkup.chosen)
-            code, stop = execute()
-            if stop:
+                self.bench.probe(functools.partial(self._execute, step))
+            elif failure := self._failure(step, *self._execute(step), "setup_failed"):
+                return failure
+        return self._run_job(job, run.spec, checkup)
+
+    def _run_job(self, job: Step, spec: JobSpec, checkup: Checkup) -> Result:
+        """Again from an older snapshot, for as long as it fails on what was restored."""
+        snapshots, first = self.snapshots, None
+        taker = snapshots.after_setup()
+        while True:
+            self._is_concluded = False
+            if self.peers:
+                self.peers.start_together(snapshots.start.words)
+            if stop := self.stops.current():
+                snapshots.taker = None
+                return self._stopped(stop, None)
+            if first is None:
+                self._begin_job(spec, checkup.chosen)
+            taker.begin(lambda: self.stops.notice(REPLACED))
+            code, stop = self._execute(job, taker.observer)
+            taker.end(code or 0, has_succeeded=code == 0 and not stop)
+            result = self._failure(job, code, stop, "job_failed") or self._verdict(spec)
+            if self.peers:
+                result, self._is_concluded = self.peers.conclude(result), True
+            first = first or result
+            # Our own code saves by a rename, so its failures have other causes.
+            has_failed = result.reason == "job_failed" and not spec.runs_our_code
+            if not snapshots.would_fall_back(has_failed):
+                return result
+            failed_on = snapshots.start.words
+            runs_again = self._unless_stopped(lambda: snapshots.fetch_fallback(self.stops.current))
+            if stop := self.stops.current():
                 return self._stopped(stop, code)
-            if code:
-                reason: Reason = "job_failed" if is_job else "setup_failed"
-                hint = " (killed, perhaps for lack of memory)" if code == 128 + signal.SIGKILL else ""
-                return self._result("failed", reason, code, f"{step.name} exited with code {code}{hint}")
-        if run.spec.recipe and not self.intent.node:
-            passed, verdict = adapter.check(self.volume.output, run.spec.recipe)
+            taker = snapshots.after_fallback(bool(runs_again))
+            if not runs_again:
+                return first
+            self.journal.say(f"{result.detail} on {failed_on}; falling back to {snapshots.start.words}")
+
+    def _execute(self, step: Step, observer: Observer | None = None) -> tuple[int | None, Stop | None]:
+        variables = step.variables(self.snapshots.is_resumed)
+        return run_step(step.command, variables, self.volume.work, self.journal, self.stops, observer)
+
+    def _failure(self, step: Step, code: int | None, stop: Stop | None, reason: Reason) -> Result | None:
+        if stop:
+            return self._stopped(stop, code)
+        hint = " (killed, perhaps for lack of memory)" if code == 128 + signal.SIGKILL else ""
+        return (
+            self._result("failed", reason, code, f"{step.name} exited with code {code}{hint}")
+            if code
+            else None
+        )
+
+    def _verdict(self, spec: JobSpec) -> Result:
+        if spec.recipe and not self.intent.node:
+            passed, verdict = adapter.check(self.volume.output, spec.recipe)
             if not passed:
                 return self._result("failed", "job_failed", 0, verdict)
             self.journal.say(verdict)
         return self._result("succeeded", None, 0, None)
 
+    def _unless_stopped(self, action: Callable[[], T]) -> T | None:
+        task = _in_background(action)
+        while not wait([task], 0.05).done:
+            if self.stops.current():
+                return None
+        return task.result()
+
     def _check_and_stage(self, checkup: Checkup) -> str | None:
         """What is wrong with the machine, if anything. Nothing is then staged."""
         problem = checkup.disk_problem(self.record, self.volume) or checkup.gpu_problem()
         if not (problem or self.stops.current()):
-            staging.stage(self.record, self.volume, self.journal, self.checkpointing)
+            staging.stage(self.record, self.volume, self.journal)
+            self.snapshots.stage()
         return problem
 
-    def _begin_job(self, idle_limit: int | None, chosen: frozenset[str]) -> None:
+    def _begin_job(self, spec: JobSpec, chosen: frozenset[str]) -> None:
+        self.journal.phase, idle_limit = "running", spec.limits.idle
+        self.volume.mark_unsaved(True)
         timesheet, gpus = self.journal.timesheet, len(chosen) or self.intent.offer.gpu_count
         timesheet.begin()
 
@@ -194,9 +221,13 @@ class Attempt:
             notice, say = self.stops.notice, self.journal.say
             watch = (idle_limit, gpus, read, notice, say, self._worked, timesheet.sampled)
             threading.Thread(target=idle.keep_watching, args=watch, daemon=True).start()
+        if cutoff := trial.cutoff(spec):
+            self.stops.end_trial_after(cutoff)
+        if self.bench:
+            self.bench.begin(chosen)
 
     def _unsealed(self, read: Callable[[RunRecord, str], T]) -> T:
-        return staging.with_tries(lambda: read(self.record, self.volume.settings().secrets_key), self.journal)
+        return staging.patiently(lambda: read(self.record, self.volume.settings().secrets_key), self.journal)
 
     def _recover(self, slot: int) -> Result:
         self.journal.phase = "saving"
@@ -211,9 +242,9 @@ class Attempt:
     def _save(self, result: Result) -> None:
         self.journal.phase = "saving"
         record, intent = self.record, self.intent
-        saver = Saver(
-            record, intent.slot, self.checkpointing, self.journal, self.volume.root, intent.node, self.nodes
-        )
+        retries, taker = self.snapshots.retries, self.snapshots.taker
+        saver = Saver(record, intent.slot, retries, self.journal, self.volume.root, intent.node, self.nodes)
+        doubt = taker.observer.end_doubt if taker else None
         began = time.monotonic()
         can_keep = self.intent.recovers is None and self.volume.can_be_kept()
         if can_keep:
@@ -221,7 +252,7 @@ class Attempt:
             result = result.model_copy(
                 update={"metrics": self.journal.metrics, "sent_bytes": self.journal.sent_bytes}
             )
-            recovery.note_ending(record, intent, self.volume, result)
+            recovery.note_ending(record, intent, self.volume, result, doubt)
 
         def finishes(action: Callable[[], object]) -> bool:
             task = _in_background(action)
@@ -233,19 +264,41 @@ class Attempt:
                 saver.unreadable.append(repr(error))
             return error is None
 
-        if finishes(saver.store_files) and not saver.unreadable and finishes(lambda: saver.commit(result)):
+        stored = finishes(lambda: self._store_files(saver, result))
+        if stored and not saver.unreadable and finishes(lambda: saver.commit(result)):
             return
         if can_keep:
             while not self.volume.guest("keep_volume"):
                 time.sleep(1)
             patience = min(PATIENCE_SECONDS, max(self.stops.seconds_left() - 2, 0.5))
-            listing = _in_background(lambda: recovery.list_unsaved(record, intent, self.volume, result))
+            listing = _in_background(
+                lambda: recovery.list_unsaved(record, intent, self.volume, result, doubt)
+            )
             wait([listing], patience)
         why = saver.unreadable[0] if saver.unreadable else "the store failed, or time ran out"
         failure = self._result(
             "failed", "upload_failed", result.exit_code, f"not all outputs were stored: {why}"
         ).model_copy(update={"keep_volume": can_keep})
         wait([_in_background(lambda: saver.commit(failure))], 10)
+
+    def _store_files(self, saver: Saver, result: Result) -> None:
+        """After a reclaim notice only the snapshot matters: the next attempt delivers."""
+        snapshots, taker = self.snapshots, self.snapshots.taker
+
+        def snapshot(names: dict[str, str]) -> list[Entry]:
+            if taker is None:
+                return []
+            goes_on, was_stopped = result.status == "succeeded", self.stops.current() is not None
+            taker.flush(names, goes_on=goes_on, failed=snapshots.has_failed, aloud=was_stopped)
+            return taker.stored_as_artifacts()
+
+        if result.status == "interrupted":
+            snapshot({})
+            return
+        if taker:
+            snapshots.restorer.put_back_outputs(snapshots.retries.until_done)
+        saver.store_outputs(self.volume.output, snapshot)
+        saver.tree = taker.addressable() if taker else None
 
     def _stopped(self, stop: Stop, code: int | None) -> Result:
         return self._result(stop.status, stop.reason, code, None if stop.status == "cancelled" else stop.why)

@@ -24,7 +24,7 @@ from dayfly.trainer.agent.volume import Volume
 
 _AGENT_ONLY = re.compile(
     r"(AWS|GOOGLE|CLOUDSDK|SPACES)_(?!EC2_METADATA_DISABLED|CA_BUNDLE)\w+|PYTHON(HOME|PATH)|OLDPWD|PWD"
-    r"|DAYFLY_(IS_CONTAINER|ENV_FILE\w+|TRIAL\w*)"
+    r"|DAYFLY_(IS_CONTAINER|ENV_FILE\w+|RESUMED|TRIAL\w*)"
 )
 GPU_DEVICES = {"nvidia": Path("/dev/nvidiactl"), "amd": Path("/dev/kfd")}
 PROBE = "the bench's probe"
@@ -43,6 +43,11 @@ class Step:
     name: str
     command: list[str]
     env: Mapping[str, str] = field(repr=False)
+    in_container: bool = False
+
+    def variables(self, is_resumed: bool) -> dict[str, str]:
+        resumed = {"DAYFLY_RESUMED": "1"} if is_resumed else {}
+        return {**self.env, **(container.carried(resumed) if self.in_container else resumed)}
 
 
 def variables(
@@ -57,6 +62,7 @@ def variables(
         "DAYFLY_OUTPUT_DIR": str(volume.output),
         "DAYFLY_CHECKPOINT_DIR": str(volume.checkpoints),
         "DAYFLY_INPUT_DIR": str(volume.inputs),
+        "DAYFLY_SCRATCH_DIR": str(volume.scratch),
         "DAYFLY_METRICS_FILE": str(volume.metrics),
         "DAYFLY_RUN_ID": run.run_id,
         "DAYFLY_ATTEMPT": str(intent.number),
@@ -146,14 +152,21 @@ def _in_container(
     job_env: Mapping[str, str],
 ) -> list[Step]:
     folder = container.folder_in(volume.root)
-    shared = (volume.output, volume.checkpoints, volume.inputs, volume.metrics, volume.root / "agent")
+    shared: tuple[Path, ...] = (
+        volume.output,
+        volume.checkpoints,
+        volume.inputs,
+        volume.scratch,
+        volume.metrics,
+    )
+    shared += (volume.root / "agent",)
     create = ["bash", str(_HERE / "docker.sh"), vendor or "none", image]
     create += container.create_arguments(volume.root, image, vendor, volume.work, shared)
     found = [Step("creating the container", create, {**machine_env, **_only(job_env, "DOCKER_AUTH_CONFIG")})]
     inside = _image_steps(spec, volume, folder, {**_only(machine_env, "PIP_INDEX_URL"), **job_env})
     enter = [sys.executable, "-EP", container.__file__, str(folder)]
     return found + [
-        Step(step.name, [*enter, *step.command], {**machine_env, **container.carried(step.env)})
+        Step(step.name, [*enter, *step.command], {**machine_env, **container.carried(step.env)}, True)
         for step in inside
     ]
 

@@ -4,54 +4,54 @@ import contextlib
 import os
 import re
 import signal
+import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-Inode = tuple[int, int]
 _DELIVERY_SECONDS = 2
+_STOP_SECONDS = 1  # a process that waits for the disk stops only afterwards
+_SETTLED_SECONDS = 10  # by then a process has the environment that it keeps
+_strangers: set[psutil.Process] = set()
 
 
-def writers(folder: Path) -> dict[Inode, set[int]]:
-    """Which processes have each file open for writing."""
-    found: dict[Inode, set[int]] = {}
-    # A process that clears its environment is still our descendant, unless it is in a container.
-    for process in {*_told_of(folder), *psutil.Process().children(recursive=True)}:
+def open_for_writing(checkpoint_dir: str) -> set[int]:
+    """The inodes. The variable's value tells this job from any other."""
+    found: set[int] = set()
+    for process in _of_job(checkpoint_dir):
         with contextlib.suppress(psutil.Error, OSError):
-            for inode in _open_for_writing(process):
-                found.setdefault(inode, set()).add(process.pid)
+            found.update(_open_for_writing(process))
     return found
 
 
-def state_of(pid: int) -> str:
-    """`gone`, `syncing` (waiting for the disk) or `alive`."""
-    try:
-        status = psutil.Process(pid).status()
-    except psutil.Error:
-        return "gone"
-    states = {psutil.STATUS_ZOMBIE: "gone", psutil.STATUS_DEAD: "gone", psutil.STATUS_DISK_SLEEP: "syncing"}
-    return states.get(status, "alive")
-
-
 @contextlib.contextmanager
-def frozen(folder: Path) -> Iterator[list[psutil.Process]]:
-    """No save can begin between a look at the folder and a signal, if both happen in here."""
+def frozen(checkpoint_dir: str) -> Iterator[list[psutil.Process]]:
+    """Nothing is written in here. Parents stop first and go on last, so no shell sees a child stopped."""
     held: list[psutil.Process] = []
     try:
         for _ in range(2):  # the second round finds what was forked during the first
-            for process in _told_of(folder):
+            for process in _of_job(checkpoint_dir):
                 with contextlib.suppress(psutil.Error):
                     is_keeper = process.ppid() == os.getpid()
                     if not is_keeper and process not in held and process.status() != psutil.STATUS_STOPPED:
                         process.suspend()
                         held.append(process)
+            give_up = time.monotonic() + _STOP_SECONDS
+            while any(map(_is_at_work, held)) and time.monotonic() < give_up:
+                time.sleep(0.001)
         yield held
     finally:
-        for process in held:
+        for process in reversed(held):
             with contextlib.suppress(psutil.Error):
                 process.resume()
+
+
+def _is_at_work(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+    return False
 
 
 def await_sigterm(held: list[psutil.Process]) -> None:
@@ -69,21 +69,36 @@ def _has_sigterm(process: psutil.Process) -> bool:
     return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
 
 
-def _told_of(folder: Path) -> Iterator[psutil.Process]:
-    for pid in psutil.pids():
+def _of_job(checkpoint_dir: str) -> list[psutil.Process]:
+    """Parents first. One that has cleared its environment is known by its parent."""
+    everyone = list(psutil.process_iter())
+    _strangers.intersection_update(everyone)
+    parents, told = {}, set()
+    for process in (process for process in everyone if process not in _strangers):
         with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.environ().get("DAYFLY_CHECKPOINT_DIR") == str(folder) and pid != os.getpid():
-                yield process
+            parents[process] = process.ppid()
+            if (
+                process.environ().get("DAYFLY_CHECKPOINT_DIR") == checkpoint_dir
+                and process.pid != os.getpid()
+            ):
+                told.add(process.pid)
+    found = [process for process, parent in parents.items() if process.pid in told and parent not in told]
+    for process in found:
+        found += [child for child, parent in parents.items() if parent == process.pid and child not in found]
+    for process in parents.keys() - found:
+        with contextlib.suppress(psutil.Error):
+            if time.time() > process.create_time() + _SETTLED_SECONDS:
+                _strangers.add(process)
+    return found
 
 
-def _open_for_writing(process: psutil.Process) -> Iterator[Inode]:
+def _open_for_writing(process: psutil.Process) -> Iterator[int]:
     if psutil.LINUX:  # by descriptor, since a container's paths need not be ours
         paths = Path(f"/proc/{process.pid}/fd").iterdir()
     else:
         paths = (Path(file.path) for file in process.open_files())
     for path in paths:
         with contextlib.suppress(OSError):
-            if path.lstat().st_mode & 0o200:  # a descriptor's link has the mode that it was opened with
-                stat = path.stat()
-                yield stat.st_dev, stat.st_ino
+            # A descriptor's link has the mode that it was opened with.
+            if path.lstat().st_mode & 0o200 and stat.S_ISREG((about := path.stat()).st_mode):
+                yield about.st_ino

@@ -40,6 +40,7 @@ class Journal:
         self.moved_bytes = self.log_bytes = self._file_bytes = 0
         self._spool = os.open(volume.root / "spool.log", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._unspooled = bytearray()
+        self.last_output = b""  # of the job
         volume.metrics.touch()
         self._metrics_file, self._metrics_read = volume.metrics, 0
         self._chunks, self._chunk = 0, b""

@@ -48,6 +48,8 @@ class Peers:
         self._halt: Halt | None = None  # the record's
         self._own_halt: Halt | None = None
         self._followed: Stop | None = None
+        self.round = 0  # the job starts again after each fallback
+        self._halting = threading.Lock()
 
     def keep_in_touch(self, done: threading.Event) -> None:
         while True:
@@ -77,19 +79,37 @@ class Peers:
     def start_together(self, restored: str) -> None:
         """Waits until every node is set up, so that a slow one cannot outlast the job's own rendezvous."""
         with contextlib.suppress(DayflyError):
-            self.tell(restored=restored)
-        every = self._await(lambda one: one.restored is not None)
+            self.tell(restored=restored, round=self.round, has_changes=False, has_saves=False)
+        every = self._await(lambda one: one.restored is not None and one.round == self.round)
         if len({one.restored for one in every}) > 1:
-            self.stops.notice(Stop("interrupted", "machine_lost", "the nodes restored different checkpoints"))
+            self.stops.notice(Stop("interrupted", "machine_lost", "the nodes restored different snapshots"))
         self._have_met = True
+
+    def agree_to_fall_back(self, would: bool, met_existing_path: bool) -> tuple[bool, bool]:
+        """Once the job has ended here: whether all nodes would, and whether any job met an existing path."""
+        ended = self.round
+        with contextlib.suppress(DayflyError):
+            self.tell(ended_round=ended, would_fall_back=would, met_existing_path=met_existing_path)
+        if not would:
+            return False, False
+        with self._halting:
+            self.stops.withdraw(self._followed)
+            self.round, self._have_met = ended + 1, False
+            self._halt = self._own_halt = self._followed = None
+        every = self._await(lambda one: one.ended_round == ended)
+        agreed = bool(every) and all(one.would_fall_back for one in every)
+        return agreed, any(one.met_existing_path for one in every)
 
     def _await(self, is_ready: Callable[[Presence], bool]) -> list[Presence]:
         say_at = time.monotonic() + 10
         while not self.stops.current():
+            has_left = [node for node, peer in self.others.items() if peer.has_left]
             known = {node: peer.presence for node, peer in self.others.items()} | {self.node: self._told}
             ready = {node: one for node, one in sorted(known.items()) if one and is_ready(one)}
             if not (late := sorted(known.keys() - ready.keys())):
                 return list(ready.values())
+            if self.round and set(late).intersection(has_left):
+                break
             if time.monotonic() > say_at:
                 say_at += 300
                 self.journal.say(f"waiting for node {', '.join(map(str, late))}")
@@ -126,8 +146,11 @@ class Peers:
         return result.model_copy(update=said | {"exit_code": cause.exit_code or result.exit_code})
 
     def _share_halt(self) -> None:
-        if self._halt:
-            return
+        with self._halting:
+            if not self._halt:
+                self._exchange_halt(in_slot(self.slot, f"{self.round}.{HALT}" if self.round else HALT))
+
+    def _exchange_halt(self, name: str) -> None:
         own = self._own_halt
         if stop := self.stops.current():
             why = None if stop.status == "cancelled" else stop.why
@@ -139,8 +162,8 @@ class Peers:
                 grace_seconds=stop.grace_seconds,
             )
         if own:
-            self.record.write_once(in_slot(self.slot, HALT), own)
-        halt = self.record.read(in_slot(self.slot, HALT), Halt)
+            self.record.write_once(name, own)
+        halt = self.record.read(name, Halt)
         if halt and halt.node != self.node:
             why = _named(halt) or "the run was cancelled"
             self._followed = Stop(halt.status, halt.reason, why, halt.grace_seconds)

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dayfly.trainer.agent import keeper
-from dayfly.trainer.agent.checkpointing import Checkpointing
 from dayfly.trainer.agent.journal import Journal
+from dayfly.trainer.agent.snapshots.observer import Observer
 from dayfly.trainer.agent.stops import Stop, Stops
 
+_LAST_OUTPUT_BYTES = 4096
 _SAVE_SECONDS = 30  # the longest that SIGTERM waits for a save that is under way
 
 
@@ -22,7 +23,7 @@ def run_step(
     cwd: Path,
     journal: Journal,
     stops: Stops,
-    checkpointing: Checkpointing,
+    observer: Observer | None = None,
 ) -> tuple[int | None, Stop | None]:
     """The exit code, and what cut the command short, if anything."""
     if stop := stops.current():
@@ -42,7 +43,7 @@ def run_step(
     reader.start()
     while process.poll() is None and not (stop := stops.current()):
         time.sleep(0.05)
-    if stop and not _stop(process, stop, journal, checkpointing):
+    if stop and not _stop(process, stop, journal, observer):
         process.wait()
         stop = None
     process.stdin.close()
@@ -53,14 +54,16 @@ def run_step(
 
 
 def _stop(
-    process: "subprocess.Popen[bytes]", stop: Stop, journal: Journal, checkpointing: Checkpointing
+    process: "subprocess.Popen[bytes]", stop: Stop, journal: Journal, observer: Observer | None
 ) -> bool:
     """SIGTERM, and the grace period. False if the command had ended by itself."""
     assert process.stdin
     pipe, kill_at = process.stdin, time.monotonic() + stop.grace_seconds
     patience = min(stop.grace_seconds / 3, _SAVE_SECONDS)
     try:
-        if not checkpointing.signal(lambda: pipe.write(b"T"), patience, lambda: process.poll() is None):
+        if observer is None:
+            pipe.write(b"T")
+        elif not observer.signal(lambda: pipe.write(b"T"), patience, lambda: process.poll() is None):
             return False
     except BrokenPipeError:
         return False
@@ -69,7 +72,8 @@ def _stop(
     try:
         process.wait(left)
     except subprocess.TimeoutExpired:
-        checkpointing.before_kill()
+        if observer:
+            observer.before_kill()
     return True
 
 
@@ -77,5 +81,6 @@ def _copy(pipe: int, journal: Journal) -> None:
     ends_line = True
     while data := os.read(pipe, 2**16):
         journal.append(journal.redactor.feed(data))
+        journal.last_output = (journal.last_output + data)[-_LAST_OUTPUT_BYTES:]
         ends_line = data.endswith(b"\n")
     journal.append(journal.redactor.flush() + (b"" if ends_line else b"\n"))

@@ -66,6 +66,10 @@ class Stops:
     def notice(self, stop: Stop) -> None:
         self._noticed = self._noticed or stop
 
+    def withdraw(self, stop: Stop | None) -> None:
+        if self._noticed is stop:
+            self._noticed = None
+
     def end_trial_after(self, seconds: int) -> None:
         why = f"the trial has passed: the job still ran after {format_duration(seconds)} (trial.cutoff)"
         self.end_at(self.now() + timedelta(seconds=seconds), Stop("succeeded", None, why))

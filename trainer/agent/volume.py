@@ -1,6 +1,7 @@
 """The machine as the agent sees it: the bootstrap's settings, its folders, and the provider's guest.sh."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from dayfly.record.snapshots.trees import AREAS
 from dayfly.spec.model import Location
 
 
@@ -28,21 +30,29 @@ class Volume:
     root: Path
 
     @property
+    def folder(self) -> Path:
+        """Of the job's own folders. Its path is the same in every attempt, since checkpoints hold paths."""
+        return self._moved("job") or self.root
+
+    @property
     def work(self) -> Path:
-        return self.root / "work"
+        return self.folder / "work"
 
     @property
     def output(self) -> Path:
-        return self.root / "output"
+        return self.folder / "output"
 
     @property
     def checkpoints(self) -> Path:
-        return self.root / "checkpoints"
+        return self.folder / "checkpoints"
 
     @property
     def inputs(self) -> Path:
-        scratch = self.root / "scratch"
-        return scratch.readlink() if scratch.is_symlink() else self.root / "inputs"
+        return self._moved("nvme-inputs") or self.folder / "inputs"
+
+    @property
+    def scratch(self) -> Path:
+        return self._moved("nvme-scratch") or self.folder / "scratch"
 
     @property
     def uv(self) -> Path:
@@ -73,20 +83,47 @@ class Volume:
     def can_be_kept(self) -> bool:
         return self.guest("declare -F keep_volume")
 
-    def use_scratch(self, input_bytes: int) -> None:
-        """Moves `inputs` to the provider's local disk, if it has one with room. That disk is never kept."""
-        answer = input_bytes and self.ask_guest("declare -F scratch_dir >/dev/null && scratch_dir")
-        if not answer:
+    def take_folder(self, origin: str, node: int) -> bool:
+        """On a host that machines share, each has another root. False if another run has the folder."""
+        if not self.guest("declare -F shares_host >/dev/null"):
+            return True
+        name = f"job-{hashlib.sha256(origin.encode()).hexdigest()[:12]}" + (f"n{node}" if node else "")
+        folder, draft = self.root.with_name(name), self.root / "job.draft"
+        draft.mkdir(mode=0o700)
+        (draft / "machine").write_text(self.root.name)  # whose removal takes this folder too
+        (self.root / "job").symlink_to(folder)
+        try:
+            draft.rename(folder)
+        except OSError:
+            (self.root / "job").unlink()
+            return False
+        for area in AREAS:  # where `recover` and its users look
+            (self.root / area).symlink_to(folder / area)
+        return True
+
+    def use_local_disk(self, input_bytes: int) -> None:
+        """For the scratch folder, and for the inputs if it has room. That disk is never kept."""
+        if self._moved("nvme-scratch"):
             return
-        folder = Path(answer.splitlines()[-1], "dayfly-inputs")
-        with contextlib.suppress(OSError):  # the OS volume was sized to do without it
-            folder.mkdir(exist_ok=True)
-            if shutil.disk_usage(folder).free > input_bytes * 1.05:
-                (self.root / "scratch").symlink_to(folder)
+        answer = self.ask_guest("declare -F scratch_dir >/dev/null && scratch_dir")
+        for name, size in (("scratch", 0), ("inputs", input_bytes)) if answer else ():
+            folder = Path((answer or "").splitlines()[-1], f"dayfly-{name}")
+            with contextlib.suppress(OSError):  # the OS volume was sized to do without it
+                folder.mkdir(exist_ok=True)
+                if shutil.disk_usage(folder).free > size * 1.05:
+                    (self.root / f"nvme-{name}").symlink_to(folder)
+
+    def mark_unsaved(self, is_unsaved: bool) -> None:
+        """While it is so, the bootstrap keeps the volume should the agent die or hang."""
+        with contextlib.suppress(OSError):
+            (self.root / "unsaved").touch() if is_unsaved else (self.root / "unsaved").unlink()
+
+    def _moved(self, link: str) -> Path | None:
+        return (self.root / link).readlink() if (self.root / link).is_symlink() else None
 
     def remove_links(self) -> None:
         """Those that an imported task made at its mount paths. On a user's own computer they would dangle."""
-        own = self.root.resolve(), self.inputs.resolve()
+        own = self.root.resolve(), self.folder.resolve(), self.inputs.resolve()
         with contextlib.suppress(OSError):
             for link in map(Path, os.fsdecode((self.inputs / ".links").read_bytes()).split("\0")):
                 with contextlib.suppress(OSError, RuntimeError):

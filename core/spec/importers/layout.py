@@ -115,7 +115,7 @@ class Layout:
         if _CHECKPOINTS.search(path) and not self._has_checkpoints:
             self._has_checkpoints = True
             self._placed.append((path, f'place "$DAYFLY_CHECKPOINT_DIR" {word(path)}'))
-            kept = "keeps the newest 2 checkpoints (`checkpoints.keep`) for later attempts and `fetch`"
+            kept = "keeps what is written there for later attempts and `fetch --checkpoints`"
         else:
             folder = f'"$DAYFLY_OUTPUT_DIR/{self._name(path)}"'
             self._placed.append((path, f"mkdir -p {folder}\nplace {folder} {word(path)}"))
@@ -145,7 +145,7 @@ class Layout:
             )
         if not self._saves and "DAYFLY_OUTPUT_DIR" not in scripts:
             root.changed(
-                "The machine is deleted at the end. Write what you want to keep to $DAYFLY_OUTPUT_DIR."
+                "The machine is deleted at the end. Only the workdir and $DAYFLY_OUTPUT_DIR are kept."
             )
 
     def _owns_start(self) -> bool:

@@ -42,7 +42,7 @@ class Measuring:
         self._found: dict[str, Any] = {"software": {}, "missing": {}, "workloads": []}
         self._done, self._follower = threading.Event(), threading.Thread(target=self._follow, daemon=True)
         self._forced_at: datetime | None = None
-        self._reclaimed = staging.with_tries(self._earlier_reclaim, journal)
+        self._reclaimed = staging.patiently(self._earlier_reclaim, journal)
 
     def probe(self, run_step: Callable[[], object]) -> None:
         """Not after the forced reclaim, where it would count as time to recover."""
@@ -120,8 +120,9 @@ class Measuring:
             return _RECOVERED if steps.first else None
         if self.spec.is_built_in_bench:  # halfway between two saves, where a reclaim falls on average
             saved_at = self.journal.timesheet.activity().saved_at if interrupts else None
-            is_due = saved_at and (now - saved_at).total_seconds() >= self.settings.saves_every / 2
-            return _FORCED if is_due else None
+            # A save is stored only once it has rested, by when the next may be near.
+            phase = (now - saved_at).total_seconds() / self.settings.saves_every % 1 if saved_at else 0
+            return _FORCED if 0.5 <= phase < 0.75 else None
         if not steps.warm:
             return None
         last = steps.points[-1]

@@ -12,9 +12,9 @@ from dayfly.errors import DayflyError
 from dayfly.market.cost import GB
 from dayfly.market.gpus import GPUS
 from dayfly.market.offer import Offer
-from dayfly.record import checkpoints
 from dayfly.record.formats import Inputs
 from dayfly.record.run_record import INPUTS, RunRecord
+from dayfly.record.snapshots import index
 from dayfly.spec.model import JobSpec
 from dayfly.spec.units import format_bytes, format_duration
 from dayfly.trainer.agent.health import amd, needs, nvidia, verdict
@@ -43,10 +43,9 @@ class Checkup:
         with contextlib.suppress(DayflyError):  # staging has more patience with the store
             listed = record.read(INPUTS, Inputs)
             inputs = sum(item.size for item in listed.inputs) if listed else 0
-            volume.use_scratch(inputs)
+            volume.use_local_disk(inputs)
             needed += inputs * (volume.inputs == volume.root / "inputs")
-            saved = (one for one in checkpoints.committed(record) if not one.damaged)
-            needed += max((sum(file.bytes for file in one.files) for one in saved), default=0)
+            needed += sum(one.line.bytes for one in index.read(record).best_first[:1])
         needed += _TORCH_BYTES * bool(self.spec.runs_our_code and self.installs_torch and self.offer.gpu)
         disk, ordered = shutil.disk_usage(volume.root), self.offer.disk_gb
         has = f"the machine has {format_bytes(disk.free)} free"

@@ -1,10 +1,12 @@
 """Formats whose own bytes can show that a file was cut short. They never show that it is whole."""
 
 import json
+import os
 import zipfile
 from pathlib import Path
 from typing import BinaryIO
 
+_PICKLES = (b"\x80\x04", b"\x80\x05")  # torch's legacy format has raw bytes after an older one
 _MAX_JSON_BYTES = 2**22  # parsing takes many times as much memory
 
 
@@ -14,7 +16,9 @@ def is_truncated(path: Path, size: int) -> bool:
             start = file.read(9)
             if start.startswith(b"PK\x03\x04"):  # torch.save, npz, Keras
                 return not zipfile.is_zipfile(file)
-            if path.suffix == ".safetensors" and start[8:] == b"{":
+            if start[:2] in _PICKLES:
+                return os.pread(file.fileno(), 1, size - 1) != b"."
+            if start[5:] == b"\0\0\0{":  # safetensors
                 return size < _safetensors_size(file, int.from_bytes(start[:8], "little"))
             if path.suffix == ".json" and start[:1] in (b"{", b"[") and size < _MAX_JSON_BYTES:
                 return _is_open_ended(start + file.read(_MAX_JSON_BYTES))

@@ -1,0 +1,1 @@
+"""Snapshots in the store: each is the job's folders, as they were at one moment."""

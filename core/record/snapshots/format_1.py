@@ -1,0 +1,81 @@
+"""The checkpoints of a format 1 record, read as snapshots.
+
+Format 1 stored each step of the checkpoint folder by itself, and restored the newest version of all steps
+together. So the steps up to each one make a snapshot.
+"""
+
+import posixpath
+
+from dayfly.record.formats import File, Size, Stored
+from dayfly.record.run_record import RunRecord
+from dayfly.record.snapshots import trees
+from dayfly.record.snapshots.index import INHERITED, Index, Snapshot, read_either
+from dayfly.record.snapshots.trees import CHECKPOINTS, Entry, Part
+
+NAMES = ("checkpoints.json", "checkpoints.copy.json")
+_LOGS = "logs"
+
+
+class _Piece(File):
+    slot: Size
+    stored_as: str
+    modified_ns: int = 0
+
+
+class _Step(Stored):
+    step: str
+    files: tuple[_Piece, ...]
+    links: dict[str, str] = {}  # noqa: RUF012
+    packed: tuple[str, ...] = ()  # if so, `files` are zips of them
+    damaged: bool = False
+
+    def entries(self) -> list[Entry]:
+        found = [
+            Entry(
+                f"{CHECKPOINTS}/{f'{file.slot}-{file.stored_as}' if self.packed else file.path}",
+                "zip" if self.packed else "file",
+                file.bytes,
+                file.sha256 or "",
+                (Part(file.slot, "checkpoints", file.stored_as, file.bytes),),
+                file.modified_ns,
+                file.executable,
+            )
+            for file in self.files
+        ]
+        for path, target in self.links.items():
+            place, real = f"{CHECKPOINTS}/{path}", f"{CHECKPOINTS}/{target}"
+            relative = posixpath.relpath(f"/{real}", posixpath.dirname(f"/{place}"))
+            found.append(Entry(place, "link", target=relative, leads_to=real))
+        return found
+
+
+class _Index(Stored):
+    checkpoints: tuple[_Step, ...]  # oldest first
+
+
+def index_of(record: RunRecord) -> Index:
+    steps = [step for step in _steps(record) if not step.damaged]
+    newest = {step.step: step for step in steps if step.step == _LOGS}
+    found: list[Snapshot] = []
+    for step in [step for step in steps if step.step != _LOGS] or list(newest.values()):
+        newest[step.step] = step
+        entries = list({entry.path: entry for one in newest.values() for entry in one.entries()}.values())
+        tree = trees.described(entries, inline=tuple(trees.lines_of(entries)))
+        number = len(found) + 1
+        found.append(Snapshot(number=number, time=record.run.created_at, slot=0, save=number, trees=(tree,)))
+    return Index(snapshots=tuple(found), count=len(found))
+
+
+def _steps(record: RunRecord) -> tuple[_Step, ...]:
+    listed: tuple[_Step, ...] = ()  # `recover --from` wrote no index, but listed the files in the result
+    for intent in reversed(record.intents()):
+        result = record.read_try(intent).result
+        if result and result.checkpoints and not listed:
+            pieces = (
+                _Piece(**f.model_dump(), slot=intent.slot, stored_as=f.path) for f in result.checkpoints
+            )
+            listed = (_Step(step="", files=tuple(pieces)),)
+        if index := read_either(record, intent.slot, NAMES, _Index):
+            return (*index.checkpoints, *listed)
+    index = read_either(record, INHERITED, NAMES, _Index)
+    return (*(index.checkpoints if index else ()), *listed)

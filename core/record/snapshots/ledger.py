@@ -1,0 +1,99 @@
+"""Committing snapshots. Only after a commit is anything deleted."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from dayfly.errors import DayflyError, RecordError
+from dayfly.record import files, formats
+from dayfly.record.formats import Tree
+from dayfly.record.run_record import RunRecord
+from dayfly.record.snapshots import index, trees
+from dayfly.record.snapshots.index import Index, Snapshot
+from dayfly.record.snapshots.trees import Entry
+
+
+class SupersededError(Exception):
+    """The run has gone on without this machine."""
+
+
+class Ledger:
+    """Without `fenced` it writes for a try that is long over, as a recovery does."""
+
+    def __init__(
+        self,
+        record: RunRecord,
+        slot: int,
+        found: Index,
+        retry: Callable[[Callable[[], Any]], Any] = lambda action: action(),
+        fenced: bool = True,
+    ) -> None:
+        self.record, self.slot, self.index, self.retry, self.fenced = record, slot, found, retry, fenced
+        self._keys: dict[Tree, set[str] | None] = dict.fromkeys(_trees_of(found))  # None until it is read
+        self._garbage: set[str] = set()
+
+    def next(self, each: Sequence[Tree], is_save: bool, **more: object) -> Snapshot:
+        numbers = {"number": self.index.count + 1, "save": max(self.index.saves + is_save, 1)}
+        fields = {"time": formats.now(), "slot": self.slot, "trees": each} | numbers | more
+        return Snapshot.model_validate(fields)
+
+    def commit(self, snapshots: Sequence[Snapshot], notes: Iterable[str]) -> None:
+        changes = {
+            "snapshots": tuple(snapshots),
+            "count": max([self.index.count, *(one.number for one in snapshots)]),
+            "notes": tuple(dict.fromkeys(notes)),
+        }
+        new = self.index.model_copy(update=changes)
+
+        def write() -> None:
+            self._check_fence()
+            index.commit(self.record, self.slot, new)
+
+        self.retry(write)
+        self.index = new
+
+    def collect(self, latest: Iterable[Tree] = ()) -> None:
+        """Deletes what only dropped trees named. The nodes build on their `latest`, committed or not."""
+        live = {*_trees_of(self.index), *latest}
+        self._keys = dict.fromkeys(live) | self._keys
+        with contextlib.suppress(DayflyError, SupersededError):  # it is tried again after the next commit
+            for tree in self._keys.keys() - live:
+                self._garbage |= self._keys_of(tree)
+                del self._keys[tree]
+            for tree in live if self._garbage else ():
+                self._garbage -= self._keys_of(tree)
+            if self._garbage:
+                self._check_fence()  # a successor may be restoring from the commit before this one
+                files.in_parallel(list(self._garbage), lambda key: 0, self.record.store.delete)
+                self._garbage.clear()
+
+    def newest_entries(self, node: int) -> list[Entry]:
+        with contextlib.suppress(RecordError, IndexError):
+            return trees.read(self.record, self.index.snapshots[-1].trees[node])
+        return []
+
+    def replace_tree(self, node: int, tree: Tree, doubt: str | None) -> None:
+        """Commits what a recovery found on one node's volume. The other nodes' trees may be older."""
+        spec = self.record.run.spec
+        each = list(next((one.trees for one in reversed(self.index.snapshots)), ()))
+        each += [Tree(files=0, bytes=0)] * (spec.nodes - len(each))
+        each[node] = tree
+        if any(other.files for other in each if other is not tree):
+            doubt = doubt or "its nodes were recovered one by one"
+        is_save = not (spec.nodes > 1 and self.index.snapshots and self.index.snapshots[-1].doubt)
+        snapshot = self.next(each, is_save, doubt=doubt)
+        self.commit(
+            index.retained((*self.index.snapshots, snapshot), spec.checkpoints.keep), self.index.notes
+        )
+
+    def _keys_of(self, tree: Tree) -> set[str]:
+        keys = self._keys[tree] = self._keys[tree] or trees.needed_by(self.record, tree)
+        return keys
+
+    def _check_fence(self) -> None:
+        if self.fenced and index.superseded(self.record, self.slot):
+            raise SupersededError
+
+
+def _trees_of(found: Index) -> list[Tree]:
+    return [tree for one in found.snapshots for tree in one.trees]

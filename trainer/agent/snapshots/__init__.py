@@ -1,0 +1,1 @@
+"""Watching the job's folders, storing them at good moments, and putting them back."""

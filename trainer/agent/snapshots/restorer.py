@@ -1,0 +1,220 @@
+"""Putting a snapshot back, or another in its place. Nothing here writes to the store."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from dayfly.errors import RecordError
+from dayfly.record import files
+from dayfly.record.fetch import Download
+from dayfly.record.formats import Tree
+from dayfly.record.run_record import RunRecord
+from dayfly.record.snapshots import trees
+from dayfly.record.snapshots.trees import AREAS, CHECKPOINTS, OUTPUT, WORK, Entry, area_of
+from dayfly.trainer.agent.journal import Journal
+from dayfly.trainer.agent.snapshots.changes import Changes, Versions
+from dayfly.trainer.agent.snapshots.scope import Scope
+from dayfly.trainer.agent.snapshots.starts import Start
+from dayfly.trainer.agent.snapshots.watcher import Watcher
+from dayfly.trainer.agent.volume import Volume
+
+_BASELINE = "baseline.json"
+_CLOCK_ERROR_NS = 86_400 * 10**9
+
+
+@dataclass(frozen=True)
+class Fetched:
+    start: Start
+    tree: Tree | None  # this node's own
+    own: list[Entry]  # all of it
+    entries: list[Entry]  # of all nodes, in the start's areas
+    unpacked: list[str]  # files that came out of a zip
+
+
+class Restorer:
+    def __init__(self, record: RunRecord, volume: Volume, journal: Journal, node: int) -> None:
+        self.record, self.volume, self.journal, self.node = record, volume, journal, node
+        self.fetched = Fetched(Start(), None, [], [], [])
+        self._aside, self._displaced = volume.root / "restoring", volume.root / "displaced"
+        self._baseline: Versions = {}
+        self._after_setup: set[str] = set()
+        self._originals: list[str] = []
+        self._watcher: Watcher | None = None
+
+    def fetch_first_whole(self, starts: Iterable[Start]) -> bool:
+        """Beside the job's folders. Raises if there are starts, and all are damaged."""
+        damage = []
+        for start in starts:
+            try:
+                self.fetched = self._fetch(start)
+                return True
+            except RecordError as error:
+                damage.append(f"passed over snapshot {start.number}, which is damaged: {error}")
+                self.journal.say(damage[-1])
+        if damage:  # starting afresh would pay for the lost steps again, and prune what may yet be mended
+            raise RecordError("no stored snapshot is whole; none was changed", "\n".join(damage[:5]))
+        return False
+
+    def before_setup(self) -> None:
+        self._place(CHECKPOINTS)
+
+    def after_setup(self, secrets: Iterable[str]) -> Changes:
+        """The rest comes only now, since `setup` expects to find what it found the first time."""
+        watcher = self._watcher = Watcher(self.volume.folder, Scope(self.record.run.spec.outputs))
+        watcher.look(whole=True)
+        self._baseline = {path: seen.version for path, seen in watcher.seen.items() if _is_work(path)}
+        restored = [entry.path for entry in self.fetched.entries if area_of(entry.path) == CHECKPOINTS]
+        restored += self.fetched.unpacked
+        restored += {folder for path in restored for folder in files.folders_of(path)[1:]}
+        self._after_setup = {*watcher.seen, *watcher.left_out} - {*restored}
+        with contextlib.suppress(OSError):
+            (self.volume.root / _BASELINE).write_text(json.dumps(self._baseline))
+        return self.finish(secrets, (WORK, OUTPUT))
+
+    def rewind(self) -> None:
+        """To how `setup` left the folders."""
+        assert self._watcher
+        self._watcher.look(whole=True)
+        for path in sorted({*self._watcher.seen, *self._watcher.left_out} - self._after_setup):
+            _remove(self.volume.folder / path)
+        while self._originals:
+            place = self.volume.folder / self._originals.pop()
+            _remove(place)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self._displaced / str(len(self._originals)), place)
+        for area in AREAS:
+            (self.volume.folder / area).mkdir(exist_ok=True)
+
+    def finish(self, secrets: Iterable[str], areas: Iterable[str] = AREAS) -> Changes:
+        assert self._watcher
+        fetched, watcher = self.fetched, self._watcher
+        for area in areas:
+            self._place(area)
+        shutil.rmtree(self._aside, ignore_errors=True)
+        if fetched.entries or areas == AREAS:
+            watcher.look(whole=True)
+        given = {entry.path: entry for entry in fetched.entries if _is_as_stored(entry, watcher)}
+        own = [
+            given.get(entry.path, entry)
+            for entry in fetched.own
+            if area_of(entry.path) in fetched.start.areas
+        ]
+        changes = Changes(
+            watcher, self.volume.root, self.journal.say, self._baseline, given, own, self._carried(), secrets
+        )
+        changes.are_due |= fetched.start.is_fallback
+        changes.pass_over_old_files()
+        return changes
+
+    def put_back_outputs(self, retry: Callable[[Callable[[], object]], object]) -> None:
+        """At the end, those that the job was started without and has not written again."""
+        if missing := [e for e in self._carried() if not os.path.lexists(self.volume.folder / e.path)]:
+            retry(lambda: Download(self.record, self.volume.folder, self.journal.moved).get(missing))
+
+    def _carried(self) -> list[Entry]:
+        dropped = OUTPUT not in self.fetched.start.areas
+        return [e for e in self.fetched.own if dropped and area_of(e.path) == OUTPUT and e.kind == "file"]
+
+    def _fetch(self, start: Start) -> Fetched:
+        shutil.rmtree(self._aside, ignore_errors=True)
+        each = [trees.read(self.record, tree) for tree in start.trees]
+        entries = sorted(e for e in trees.merged(each, self.node) if area_of(e.path) in start.areas)
+        for entry in entries:
+            files.place_in(self._aside, entry.path)
+        entries = _not_in_the_future(entries)
+        download = Download(self.record, self._aside, self.journal.moved, overwrite=True).get(entries)
+        download.check()
+        written = {path.relative_to(self._aside.absolute()).as_posix() for path in download.written}
+        unpacked = sorted(written - {entry.path for entry in entries})
+        if self.node >= len(each):
+            return Fetched(start, None, [], entries, unpacked)
+        return Fetched(start, start.trees[self.node], each[self.node], entries, unpacked)
+
+    def _place(self, area: str) -> None:
+        root = self.volume.folder
+        (root / area).mkdir(exist_ok=True)
+        every = sorted([*self.fetched.entries, *map(Entry, self.fetched.unpacked)])
+        entries = [entry for entry in every if area_of(entry.path) == area and entry.kind != "zip"]
+        for entry in entries:
+            place = root / entry.path
+            if entry.kind == "folder" and place.is_dir() and not (area == WORK and place.is_symlink()):
+                continue
+            self._displace(entry.path)
+            if entry.kind != "deleted":
+                place.parent.mkdir(parents=True, exist_ok=True)
+            if entry.kind == "file":
+                shutil.move(self._aside / entry.path, place)
+            elif entry.kind == "folder":
+                place.mkdir()
+            elif entry.kind == "link":
+                place.symlink_to(_target_of(entry, root))
+        _date_folders(root, entries)
+
+    def _displace(self, path: str) -> None:
+        """What `setup` made is set aside, for a fallback to put back."""
+        place = self.volume.folder / path
+        if path in self._after_setup and os.path.lexists(place):
+            self._displaced.mkdir(exist_ok=True)
+            shutil.move(place, self._displaced / str(len(self._originals)))
+            self._originals.append(path)
+        else:
+            _remove(place)
+
+
+def baseline_on(root: Path) -> Versions | None:
+    """Of a kept volume. None if its job never began."""
+    try:
+        return {path: tuple(version) for path, version in json.loads((root / _BASELINE).read_bytes()).items()}
+    except (OSError, ValueError):
+        return None
+
+
+def _is_work(path: str) -> bool:
+    return path.startswith(f"{WORK}/")
+
+
+def _is_as_stored(entry: Entry, watcher: Watcher) -> bool:
+    """`setup` may have changed the checkpoint folder."""
+    seen = watcher.seen.get(entry.path)
+    if seen is None or seen.kind != entry.kind:
+        return False
+    return entry.kind != "file" or (seen.size, seen.modified_ns) == (entry.bytes, entry.modified_ns)
+
+
+def _not_in_the_future(entries: list[Entry]) -> list[Entry]:
+    """Scripts find their newest checkpoint by its time, so keep the order, whatever the machines' clocks."""
+    now = time.time_ns()
+    ahead = max((e.modified_ns - now for e in entries if e.modified_ns < now + _CLOCK_ERROR_NS), default=0)
+    if ahead <= 0:
+        return entries
+    return [entry._replace(modified_ns=max(entry.modified_ns - ahead - 10**9, 0)) for entry in entries]
+
+
+def _date_folders(root: Path, entries: list[Entry]) -> None:
+    """Each takes the time of its newest content, which is when a script saved it."""
+    times = {entry.path: entry.modified_ns for entry in entries if entry.kind == "folder"}
+    for entry in entries:
+        if entry.kind == "file" and (folder := entry.path.rpartition("/")[0]) not in AREAS:
+            times[folder] = max(times.get(folder, 0), entry.modified_ns)
+    for folder, at in times.items():
+        if at:
+            os.utime(root / folder, ns=(at, at))
+
+
+def _target_of(link: Entry, root: Path) -> str:
+    """An absolute one would dangle where the folders lie elsewhere, as after a move to another provider."""
+    if link.leads_to and link.target.startswith("/") and not link.target.startswith(f"{root}/"):
+        return os.path.relpath(root / link.leads_to, (root / link.path).parent)
+    return link.target
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        path.unlink()

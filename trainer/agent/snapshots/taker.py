@@ -1,0 +1,272 @@
+"""Takes the snapshots of one start of the job: while it runs, and at its end."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from dayfly.errors import DayflyError
+from dayfly.record import artifacts
+from dayfly.record.formats import Tree
+from dayfly.record.snapshots import index
+from dayfly.record.snapshots.index import Index, Snapshot
+from dayfly.record.snapshots.ledger import Ledger, SupersededError
+from dayfly.record.snapshots.trees import OUTPUT, WORK, Entry, area_of
+from dayfly.record.snapshots.writer import Source, Writer
+from dayfly.spec.units import format_bytes
+from dayfly.trainer.agent.journal import Journal
+from dayfly.trainer.agent.retries import Retries
+from dayfly.trainer.agent.snapshots import starts
+from dayfly.trainer.agent.snapshots.changes import Capture
+from dayfly.trainer.agent.snapshots.hold import ChangedError, Hold
+from dayfly.trainer.agent.snapshots.moments import REST_SECONDS
+from dayfly.trainer.agent.snapshots.observer import Observer
+from dayfly.trainer.agent.snapshots.restorer import Fetched
+from dayfly.trainer.agent.snapshots.team import Share, Team
+
+_NO_FILES = Tree(files=0, bytes=0)
+
+
+class Taker:
+    """A restore is *proven* once the job has saved, or has run for long. Until then nothing is pruned."""
+
+    def __init__(
+        self,
+        observer: Observer,
+        ledger: Ledger,
+        inherited: Index,
+        fetched: Fetched,
+        journal: Journal,
+        retries: Retries,
+        team: Team | None = None,
+    ) -> None:
+        self.observer, self.ledger, self.inherited, self.start = observer, ledger, inherited, fetched.start
+        self.journal, self.retries, self.team = journal, retries, team
+        self.record, self.node = ledger.record, journal.node
+        self.writer = Writer(self.record, ledger.slot, retries.until_done, journal.sending)
+        self.writer.follow(fetched.own)
+        self.tree = fetched.tree or _NO_FILES
+        self._entries: Sequence[Entry] = fetched.own
+        self._trees = dict(enumerate(self.start.trees))  # each node's latest
+        self._began, self._is_proven = time.monotonic(), not inherited.best_first
+        self._last: Capture | None = None
+        self._is_save, self._saved_ns = False, 0
+        self._has_led = self.node == 0
+        self._storing, self._over = threading.Lock(), threading.Event()
+        self._is_flushed = False
+
+    def begin(self, when_superseded: Callable[[], None]) -> None:
+        threading.Thread(target=self.observer.keep_looking, daemon=True).start()
+        threading.Thread(target=self._keep_storing, args=(when_superseded,), daemon=True).start()
+
+    def end(self, code: int, has_succeeded: bool) -> None:
+        self._is_proven |= has_succeeded or self._has_run_long()
+        self._over.set()
+        self.observer.end(code)
+
+    def is_unproven(self) -> bool:
+        """Of a job that has ended."""
+        if not self._is_proven:
+            with contextlib.suppress(OSError):
+                capture = self.observer.final_capture({})
+                with contextlib.closing(capture.hold):
+                    self._is_proven |= self._holds_a_save(capture)
+        return not self._is_proven
+
+    def flush(
+        self, names: dict[str, str], *, goes_on: bool = False, failed: bool = False, aloud: bool = False
+    ) -> None:
+        """The last snapshot. `names` are the outputs' as artifacts; with `goes_on`, other nodes may."""
+        with self._storing, contextlib.suppress(SupersededError):
+            if self._is_flushed:
+                return
+            leads = self._leads()
+            if self.team and leads and goes_on:
+                self.team.ask()
+            share = self._store(self.observer.final_capture(names))
+            if self.team:
+                self.team.publish(share.model_copy(update={"final_of": self.team.round}))
+            if leads:
+                others = self.team.collect(only_final=not goes_on) if self.team else {}
+                self._commit({self.node: share} | others, failed, aloud)
+            self._is_flushed = True
+
+    def skip_flush(self) -> None:
+        """For folders that only hold a stored tree, to be delivered."""
+        self._is_flushed = True
+
+    def discard(self) -> None:
+        """Drops what this start has committed, since the job failed on it."""
+        with self._storing, contextlib.suppress(SupersededError):
+            if self._leads() and (kept := self._pinned()) != list(self.ledger.index.snapshots):
+                self.ledger.commit(kept, self.inherited.notes)
+                self.ledger.collect()
+
+    def addressable(self) -> Tree | None:
+        """The last tree, with an object of its own for each file that the receipt will list."""
+        entries, watcher = self._entries, self.observer.watcher
+        has_outputs = any(entry.parts and area_of(entry.path) == OUTPUT for entry in entries)
+        wanted = set()
+        for area in {WORK} if has_outputs else {area_of(entry.path) for entry in entries}:
+            own = [entry for entry in entries if entry.kind == "file" and area_of(entry.path) == area]
+            if len(own) <= artifacts.MAX_LISTED:
+                wanted |= {e.path for e in own if not e.is_one_object and e.path in watcher.seen}
+        if not wanted:
+            return self.tree if self.tree != _NO_FILES else None
+        hold = Hold(watcher.root, watcher.root, {path: watcher.seen[path] for path in wanted}, {})
+        sources = [Source(entry, hold.read, alone=True) for entry in entries if entry.path in wanted]
+        return self.writer.store((entry for entry in entries if entry.path not in wanted), sources)[0]
+
+    def stored_as_artifacts(self) -> list[Entry]:
+        own = (self.ledger.slot, "artifacts")
+        return [e for e in self._entries if e.is_one_object and e.parts[0][:2] == own]
+
+    def _keep_storing(self, when_superseded: Callable[[], None]) -> None:
+        pause, said = 0.1, set[str]()
+        while not self._over.wait(pause):
+            started = time.thread_time()
+            try:
+                with self._storing:
+                    if not self._over.is_set():
+                        self._lead() if self._leads() else self._follow()
+            except SupersededError:
+                return when_superseded()
+            except ChangedError as error:
+                self.observer.spoilt(error)
+            except (OSError, DayflyError) as error:
+                if str(error) not in said:
+                    self.journal.say(f"cannot store a snapshot: {error}")
+                said.add(str(error))
+                self._over.wait(1)
+            least = self.team.peers.pause if self.team and not self._has_led else 0.1
+            pause = min(max(least, 20 * (time.thread_time() - started)), max(least, 1))
+
+    def _leads(self) -> bool:
+        if self.team and not self._has_led and self.team.leads:
+            found = self.retries.until_done(lambda: index.read(self.record))
+            self.ledger = Ledger(self.record, self.ledger.slot, found, self.retries.until_done)
+            self._trees = dict(enumerate(next((one.trees for one in found.best_first), ())))
+            self._is_proven |= any(
+                one.slot == self.ledger.slot and one.state == "kept" for one in found.snapshots
+            )
+            self._has_led = True
+        return self._has_led
+
+    def _lead(self) -> None:
+        observer, team = self.observer, self.team
+        since, is_overdue = observer.pending_since, observer.is_overdue
+        if not (observer.is_due or (team and team.has_changes)) or not (capture := observer.capture()):
+            return
+        with contextlib.closing(capture.hold):
+            if team:
+                team.ask()
+            shares: dict[int, Share | None] = {self.node: self._store(capture)}
+        others = team.collect(only_final=False) if team else {}
+        # A node that answered after this one had begun another save may have given its part of that.
+        until = self._on_the_stores_clock(max(capture.at, observer.resumed_at - REST_SECONDS / 2))
+        if late := [node for node, share in others.items() if share and share.active_at > until]:
+            if not is_overdue:
+                self._note(shares | others)
+                observer.not_committed(since)
+                return self.ledger.collect(self._trees.values())
+            others[late[0]] = (others[late[0]] or Share()).model_copy(update={"doubt": "it was a save ahead"})
+        return self._commit(shares | others, failed=False, aloud=True)
+
+    def _follow(self) -> None:
+        assert self.team
+        has_saves = self.observer.moments.events > 0
+        self.team.peers.tell(has_changes=self.observer.is_due, has_saves=has_saves)
+        if (request := self.team.is_asked()) and (capture := self.observer.capture()):
+            share = self._store(capture)
+            self.team.peers.tell(has_changes=False)
+            self.team.publish(share.model_copy(update={"answers": request}))
+
+    def _store(self, capture: Capture) -> Share:
+        with contextlib.closing(capture.hold):
+            last, is_save = self._last, False
+            if capture.is_changed:
+                goes_on = last and last.doubt and last.bursts == capture.bursts
+                is_save = capture.events > (last.events if last else 0) and not goes_on
+                if not (is_save and self._is_proven) and self._holds_a_save(capture):
+                    is_save = self._is_proven = True
+                self.tree, self._entries = self.writer.store(capture.stored, capture.sources)
+                times = (one.entry.modified_ns for one in capture.sources if not one.entry.grows)
+                self._saved_ns = 0 if capture.doubt else max(times, default=0)
+            self.observer.changes.adopt(capture, self._entries)
+            self.observer.stored(capture)
+            capture.sources, capture.stored, capture.seen = [], [], {}
+            self._last = capture
+        self._is_proven |= self._has_run_long()
+        active_at = self._on_the_stores_clock(capture.active_at) if capture.events else 0
+        return Share(
+            tree=self.tree, doubt=capture.doubt, is_save=is_save, proves=self._is_proven, active_at=active_at
+        )
+
+    def _holds_a_save(self, capture: Capture) -> bool:
+        lasting = [entry for entry in self._entries if entry.kind == "file" and not entry.grows]
+        largest = max(lasting, key=lambda entry: entry.bytes, default=None)
+        return capture.has_save_like(largest, {entry.sha256 for entry in self._entries})
+
+    def _note(self, shares: dict[int, Share | None]) -> None:
+        for node, share in shares.items():
+            if share and (share.tree != _NO_FILES or node not in self._trees):
+                self._trees[node] = share.tree
+            self._is_save |= bool(share and share.is_save)
+            self._is_proven |= bool(share and share.proves)
+
+    def _commit(self, shares: dict[int, Share | None], failed: bool, aloud: bool) -> None:
+        self._note(shares)
+        ledger, each = self.ledger, tuple(self._trees.get(node, _NO_FILES) for node in range(len(shares)))
+        newest = ledger.index.snapshots[-1].trees if ledger.index.snapshots else None
+        if each in (newest, self.start.trees) or all(tree == _NO_FILES for tree in each):
+            return
+        doubts = ((node, share.doubt) for node, share in sorted(shares.items()) if share and share.doubt)
+        doubt = next((f"node {node}: {why}" if self.team else why for node, why in doubts), None)
+        notes = (*self.inherited.notes, *filter(None, [None if failed else self.start.note]))
+        if self._is_proven:
+            snapshot = ledger.next(each, self._is_save, doubt=doubt)
+            kept = index.retained([*self._proven(), snapshot], self.record.run.spec.checkpoints.keep)
+        else:
+            snapshot = ledger.next(each, False, doubt=doubt, state="failed" if failed else "pending")
+            kept = (*self._pinned(), snapshot)
+        ledger.commit(kept, notes)
+        ledger.collect(self._trees.values())
+        self._is_save = self._is_save and not self._is_proven
+        if self._saved_ns:
+            self.journal.timesheet.saved(self._saved_ns)
+        is_news = len(kept) == 1 or doubt != kept[-2].doubt or snapshot.save > kept[-2].save
+        if aloud and (is_news or (not self._is_proven and kept[-2].slot != ledger.slot)):
+            self.journal.say(_stored(snapshot))
+
+    def _pinned(self) -> list[Snapshot]:
+        """All that a fallback may need, and the first failure of this attempt."""
+        needed = {start.number for start in starts.fallbacks(self.inherited, lambda _: (), False)}
+        return [
+            one
+            for one in self.ledger.index.snapshots
+            if one.state == "kept"
+            or one.number in needed
+            or (one.state, one.slot) == ("failed", self.ledger.slot)
+        ]
+
+    def _proven(self) -> list[Snapshot]:
+        """Without those that were passed over for this start: the job has taken another course."""
+        return [
+            one.model_copy(update={"state": "kept"})
+            for one in self.ledger.index.snapshots
+            if one.state != "failed" and not self.start.number < one.number <= self.inherited.count
+        ]
+
+    def _has_run_long(self) -> bool:
+        return time.monotonic() > self._began + starts.SOON_SECONDS and not self._over.is_set()
+
+    def _on_the_stores_clock(self, moment: float) -> float:
+        return moment if math.isinf(moment) else self.journal.now().timestamp() + moment - time.monotonic()
+
+
+def _stored(snapshot: Snapshot) -> str:
+    line = snapshot.line
+    count = "1 file" if line.files == 1 else f"{line.files:,} files"
+    text = f"stored snapshot {line.number} ({count}, {format_bytes(line.bytes)})"
+    return f"{text}, which may hold half a save: {snapshot.doubt}" if snapshot.doubt else text
