@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from dayfly.errors import DayflyError
-from dayfly.record import restore
+from dayfly.record import artifacts
 from tests.chaos.witness import newest_in
 
 ROUNDING_USD = Decimal("0.00005")  # a receipt's items have four decimals
@@ -32,7 +32,7 @@ def lost_checkpoints(witness, records):
         owed = witness.committed.get(record.run_id, 0)
         with tempfile.TemporaryDirectory() as folder:
             try:
-                restore.restore(record, Path(folder))
+                artifacts.download(record, Path(folder), checkpoints=True)
             except DayflyError as error:
                 found.append(f"step {owed} was committed, and cannot be restored: {error.what}")
                 continue

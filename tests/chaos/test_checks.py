@@ -10,8 +10,9 @@ from dayfly.components.runpod.api import Api
 from dayfly.components.runpod.inventory import RunPodInventory
 from dayfly.market import cost
 from dayfly.plan import decide
-from dayfly.record import checkpoints
-from dayfly.trainer.agent.checkpointing import Checkpointing
+from dayfly.record import sizes
+from dayfly.record.snapshots import index
+from dayfly.trainer.agent.snapshots import starts
 from dayfly.trainer.agent.stops import Stops
 from tests.chaos.scripted import scripted
 from tests.chaos.simulated.stage import EPOCH
@@ -34,16 +35,16 @@ def test_a_firewall_is_a_leak_though_it_is_free(tmp_path, monkeypatch):
 
 
 def test_a_job_that_starts_afresh_has_lost_its_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(Checkpointing, "restore", lambda self: self.volume.checkpoints.mkdir())
+    monkeypatch.setattr(starts, "first_choices", lambda _: [])
     (finding,) = scripted(tmp_path, "runpod", "machine killed").findings["lost"]
     assert finding.endswith("was committed, and a job got step 0")
 
 
 def test_a_checkpoint_that_the_teardown_deletes_is_lost(tmp_path, monkeypatch):
-    def tidy(record):
+    def tidy(record, _state):
         record.store.delete_under(record.key("attempts/1/checkpoints"))
 
-    monkeypatch.setattr(checkpoints, "tidy", tidy)
+    monkeypatch.setattr(sizes, "tidy", tidy)
     (finding,) = scripted(tmp_path, "runpod").findings["lost"]
     assert finding.startswith("step 6 was committed, and cannot be restored")
 
@@ -56,7 +57,7 @@ def test_a_live_machine_that_is_taken_for_lost_runs_the_job_twice(tmp_path, monk
 
     monkeypatch.setattr(RunPodInventory, "look", blind)
     monkeypatch.setattr(Api, "delete_pod", lambda *_: None)
-    monkeypatch.setattr(checkpoints, "superseded", lambda *_: False)
+    monkeypatch.setattr(index, "superseded", lambda *_: False)
     monkeypatch.setattr(Stops, "read_record", lambda _: None)
     assert "twice" in scripted(tmp_path, "runpod").findings
 

@@ -1,5 +1,6 @@
 """What the jobs did and what reached the store, as seen from outside dayfly."""
 
+import gzip
 import json
 import re
 from dataclasses import dataclass
@@ -52,14 +53,16 @@ class Witness:
             self.written[run_id] = {}
         if run_id not in self.written:  # a trial of the machine's keys
             return
-        self.written[run_id][name] = data if name.endswith(".json") else b""
+        self.written[run_id][name] = data if name.endswith((".json", ".gz")) else b""
         if name.endswith(("/heartbeat.json", "/result.json")):
             sign = json.loads(data)
             at = datetime.fromisoformat(sign.get("at") or sign["finished_at"])
             self.signs_of_life.append(int(at.timestamp()))
-        if name.endswith(("/checkpoints.json", "/result.json")):
-            steps = map(int, re.findall(r'"path":"checkpoint-(\d+)/', data.decode()))
-            self.committed[run_id] = max([self.committed.get(run_id, 0), *steps])
+        if name.endswith("/snapshots.json"):
+            for tree in (one["trees"][0] for one in json.loads(data)["snapshots"] if not one.get("doubt")):
+                listed = self.written[run_id][f"attempts/{tree['slot']}/checkpoints/{tree['name']}"]
+                steps = map(int, re.findall(rb'"checkpoints/checkpoint-(\d+)/', gzip.decompress(listed)))
+                self.committed[run_id] = max([self.committed.get(run_id, 0), *steps])
 
     def last_try(self, run_id):
         """What was written for the run's newest try, by name."""

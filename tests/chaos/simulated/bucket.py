@@ -1,6 +1,7 @@
 """What `Store` asks of obstore, in memory and by the virtual clock."""
 
 import contextlib
+import re
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -36,7 +37,8 @@ class Bucket:
             return self._meta(key)
 
     def delete(self, key):
-        with self._request("delete", key):
+        # dayfly drops snapshots' objects in the order of a set, which must not show in a seed's story.
+        with self._request("delete", re.sub("/checkpoints/.*", "/checkpoints/...", key, flags=re.DOTALL)):
             self.objects.pop(key, None)
 
     def list(self, prefix, **_):

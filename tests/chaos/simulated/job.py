@@ -9,13 +9,14 @@ from tests.chaos.simulated.engine import Child
 from tests.chaos.simulated.waiting import Event
 from tests.chaos.witness import FILES, STEPS, contents, newest_in
 
-STEP_SECONDS = 8
+STEP_SECONDS = 10
 
 
 class Job(Child):
     def __init__(self, stage, guest, env):
         self.stage, self.env, self.writing = stage, env, set()
-        self._told_to_stop = Event(stage.scheduler)
+        self._told_to_stop, self.may_run = Event(stage.scheduler), Event(stage.scheduler)
+        self.may_run.set()
         super().__init__(stage.scheduler, guest.spawn("job", self._main))
         self.stdin = SimpleNamespace(write=lambda _: self._told_to_stop.set(), close=self.kill)
         self.stdout = SimpleNamespace(fileno=lambda: None)
@@ -50,8 +51,9 @@ class Job(Child):
             data = contents(step, name)
             with (place / name).open("wb", buffering=0) as file:
                 about = (place / name).stat()
-                self.writing = {(about.st_dev, about.st_ino)}
+                self.writing = {about.st_ino}
                 for half in (data[:500], data[500:]):
+                    self.may_run.wait()
                     file.write(half)
                     self.stage.date(place / name)
                     self.stage.sleep(0.3)

@@ -40,9 +40,8 @@ class Booter:
         patch.setattr(sampling, "loads", lambda _: [])
         patch.setattr(step, "subprocess", Like(subprocess, Popen=self._start_job))
         patch.setattr(step, "_copy", lambda *_: None)
-        patch.setattr(job_processes, "_told_of", lambda _: ())
-        patch.setattr(job_processes, "writers", self._writers)
-        patch.setattr(job_processes, "state_of", self._state_of)
+        patch.setattr(job_processes, "open_for_writing", self._open_for_writing)
+        patch.setattr(job_processes, "frozen", self._frozen)
         patch.setattr(Volume, "ask_guest", lambda _, function: self.here().ask(function))
 
     def boot(self, name, user_data, env, on_poweroff, *, startup_script=None):
@@ -73,12 +72,22 @@ class Booter:
         self.jobs.append(Job(self.stage, self.here(), env))
         return self.jobs[-1]
 
-    def _writers(self, _folder):
-        jobs = [job for job in self.jobs if job.process.alive and job.process.computer is self.here()]
-        return {inode: {job.pid} for job in jobs for inode in job.writing}
+    def _jobs_here(self):
+        return [job for job in self.jobs if job.process.alive and job.process.computer is self.here()]
 
-    def _state_of(self, pid):
-        return "alive" if self.stage.scheduler.processes[pid].alive else "gone"
+    def _open_for_writing(self, _folder):
+        return {inode for job in self._jobs_here() for inode in job.writing}
+
+    @contextlib.contextmanager
+    def _frozen(self, _folder):
+        jobs = self._jobs_here()
+        for job in jobs:
+            job.may_run.clear()
+        try:
+            yield []
+        finally:
+            for job in jobs:
+                job.may_run.set()
 
 
 class Guest:
@@ -151,6 +160,7 @@ class Guest:
         stage.sleep(0.1 if self._on_a_host else BOOT_SECONDS)
         with contextlib.suppress(OSError):
             self.root.mkdir(exist_ok=True)
+            (self.root / "unsaved").unlink(missing_ok=True)
             self.touch("alive")
             if not self.has("booted"):
                 (self.root / "booted").write_text(str(int(stage.now())))
@@ -163,6 +173,7 @@ class Guest:
                 agent = self.spawn("machine", lambda: attempt.main(Volume(self.root)) or 0)
                 Child(stage.scheduler, agent)._ended.wait()
                 stage.log(f"the agent has ended {agent.error or ''}")
+        self._keep_unsaved()
         self._end_bill()
 
     def _fetch_agent(self):
@@ -178,7 +189,12 @@ class Guest:
         while (left := self._deadline() - self.stage.now()) > 0:
             self.stage.sleep(min(left, 60))
         self.touch("overdue")
+        self._keep_unsaved()
         self._end_bill()
+
+    def _keep_unsaved(self):
+        if self.has("unsaved") and not self.has("reclaimed"):
+            self.ask("keep_volume")
 
     def _deadline(self):
         with contextlib.suppress(OSError, ValueError):

@@ -6,11 +6,13 @@ import os
 import random
 import traceback
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import time_machine
 
 from dayfly.errors import DayflyError
 from dayfly.record import bundle, store, stores
+from dayfly.record.snapshots import trees
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
 from dayfly.stacks import launching, planning, reaping
@@ -46,6 +48,7 @@ class Simulated(Stage):
         self._director.computer = self._entered = self.computer
         self.closing.callback(random.setstate, random.getstate())
         random.seed(scenario.seed)  # botocore's pauses
+        self.patch.setattr(trees, "secrets", SimpleNamespace(token_hex=lambda n: random.randbytes(n).hex()))
         waiting.install(self.patch, self.scheduler)
         wire.install(self.patch, self)
         self.bucket, self.disk, self.booter = Bucket(self), Disk(self), Booter(self)
