@@ -7,7 +7,7 @@ import os
 import stat
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dayfly.errors import DayflyError, RecordError
@@ -47,8 +47,9 @@ class Download:
         files.in_parallel(loose, lambda entry: entry.bytes, self._file)
         return self
 
-    def link(self, entries: Sequence[Entry]) -> None:
-        """After the files, and only to what is in the folder."""
+    def finish(self, entries: Sequence[Entry]) -> None:
+        """Links come after the files, and lead only to what is in the folder."""
+        plain = list(self.written)
         for entry in (entry for entry in entries if entry.kind == "link"):
             if files.leads_out(self.folder, entry.path) or files.leads_out(self.folder, entry.leads_to):
                 continue
@@ -62,6 +63,8 @@ class Download:
                         place.unlink(missing_ok=True)
                         place.symlink_to(target)
                     self.written.append(place)
+        date_folders(plain, self.folder.absolute())
+        self.written.sort()
 
     def move_in(self, draft: Path, path: str) -> None:
         target = files.place_in(self.folder, path)
@@ -149,9 +152,8 @@ def fetch(
     overwrite: bool = False,
 ) -> Download:
     download = Download(record, folder, progress, overwrite).get(entries)
-    download.link(entries)
+    download.finish(entries)
     download.check()
-    download.written.sort()
     return download
 
 
@@ -169,9 +171,18 @@ def fetch_whole(
             drafts.check()
             for draft in drafts.written:
                 download.move_in(draft, draft.relative_to(drafts.folder.absolute()).as_posix())
-    download.link(entries)
-    download.written.sort()
+    download.finish(entries)
     return download
+
+
+def date_folders(written: Iterable[Path], top: Path) -> None:
+    """Each folder below `top` takes the time of its newest file: scripts find their last save by that."""
+    times: dict[Path, int] = {}
+    with contextlib.suppress(OSError):
+        for path in (path for path in written if path.parent != top):
+            times[path.parent] = max(times.get(path.parent, 0), path.stat().st_mtime_ns)
+        for folder, at in times.items():
+            os.utime(folder, ns=(at, at))
 
 
 def _holds(target: Path, entry: Entry) -> bool:

@@ -11,9 +11,10 @@ import pytest
 
 from dayfly.cli.freeing import one
 from dayfly.errors import UsageError
-from dayfly.record import checkpoints, formats, names, stores
+from dayfly.record import formats, names, stores
 from dayfly.record.formats import File, Leftover, Result, Sizes
 from dayfly.record.run_record import CLOSED, RECEIPT, RESULT, RUN, RunRecord, in_slot
+from dayfly.record.snapshots import index
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
 from dayfly.stacks import freeing
@@ -154,7 +155,7 @@ def test_checkpoints_that_a_result_lists_are_freed_too(cli, old):
     record.write(in_slot(1, RESULT), record.read(in_slot(1, RESULT), Result).model_copy(update=listed))
     record.store.put(record.key(in_slot(1, "checkpoints/c")), b"1")
     cli("rm", record.url, "--checkpoints-only")
-    assert checkpoints.committed(record) == () and not record.has(in_slot(1, "checkpoints/c"))
+    assert index.read(record).snapshots == () and not record.has(in_slot(1, "checkpoints/c"))
 
 
 def test_a_damaged_record_keeps_no_other_back(cli, old):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from dayfly.plan.receipt import receipt_of, standing
-from dayfly.record import fetch, stores
+from dayfly.record import artifacts, stores
 from dayfly.record.formats import now
 from tests.harness import log_of
 
@@ -17,5 +17,5 @@ def test_a_record_of_format_1_opens_whole(tmp_path):
     again = receipt_of(record, record.state(), now())
     assert (again.status, again.cost, again.attempts) == ("succeeded", receipt.cost, receipt.attempts)
     assert (record.run.spec.limits.budget, log_of(record)) == (5, "trained\n")
-    fetch.fetch(record, fetch.newest(record, record.state(), "artifacts"), tmp_path)
+    artifacts.download(record, tmp_path)
     assert (tmp_path / "model#1").read_text() == "weights\n"

@@ -10,13 +10,13 @@ import pytest
 
 from dayfly.errors import UsageError
 from dayfly.plan.receipt import exit_code
-from dayfly.record import bundle, checkpoints, restore
+from dayfly.record import bundle
 from dayfly.spec.load import load
 from dayfly.stacks import placing, planning, tries
 from dayfly.stacks.engine import PulumiFailure
 from tests.harness import Rehearsal, dayfly, wait_for
 from tests.trainer.test_agent import artifacts, local
-from tests.trainer.test_checkpoints import until_stored
+from tests.trainer.test_snapshots import stored, until_stored
 
 pytestmark = pytest.mark.usefixtures("workdir")
 # Each rank has its own part of the momentum, so a resume needs both nodes' shards.
@@ -90,7 +90,7 @@ def test_two_nodes_on_gloo_lose_one_and_end_with_the_weights_of_one_node(workdir
     wanted = json.loads(artifacts(local("python train.py", env=env).watch())["weights"])
     job = local("python train.py", env=env, nodes=2)
     job.launch()
-    until_stored(job, "step-10")
+    until_stored(job, "checkpoints/step-10/rank-1.pt")
     os.killpg(leader(job, 1), signal.SIGKILL)
     assert wait_for(lambda: job.record.state().tries[0].nodes[0].result).reason == "job_failed"
 
@@ -112,13 +112,13 @@ def test_a_failure_on_one_node_ends_all_with_its_exit_code_and_no_output_is_lost
         echo weights >$DAYFLY_CHECKPOINT_DIR/model.pt; sleep 3; exit 7"""
     job = {"provider": "local", "nodes": 3, "run": script, "options": {"local": {"rate": 2}}}
     (workdir / "job.json").write_text(json.dumps(job))
-    done = dayfly("run", "job.json", "--yes", "--json", expect=1)
-    receipt = done.json
+    receipt = dayfly("run", "job.json", "--yes", "--json", expect=1).json
     assert (receipt["reason"], receipt["exit_code"]) == ("job_failed", 7)
     assert receipt["detail"] == "node 2: run exited with code 7"
     found = {one["path"]: Path(one["url"]).read_text() for one in receipt["artifacts"]}
     assert found == {f"node-{node}/node-1": "127.0.0.1 " * 3 + "6.0000\n" for node in range(3)}
-    assert "[node 2] dayfly: WARNING: model.pt on this node is not stored" in done.stderr
+    dayfly("fetch", receipt["run_id"], "saved", "--checkpoints")
+    assert Path("saved/model.pt").read_text() == "weights\n"
     assert len(receipt["usage"]) == 3 and not [*home.glob("machines/*")]
 
 
@@ -135,10 +135,9 @@ def test_with_no_launcher_a_notice_to_one_node_has_all_save_and_end(tmp_path):
         os.kill(leader(job, node), signal.SIGTERM)
         wait_for(lambda: all_have_ended(job))
         assert (job.status().status, job.status().reason) == ("interrupted", "provider_reclaimed")
-        restore.restore(job.record, tmp_path)
+        dayfly("fetch", job.record.run_id, tmp_path, "--checkpoints")
         found = {path.name: path.read_text() for path in tmp_path.glob(f"step-{attempt}/*")}
         assert found == {"rank-0": "0\n", "rank-1": "1\n", "seed": "0\n"}, job.log()
-    assert "WARNING: several nodes wrote step-2/seed, with different bytes" in job.log()
 
 
 @pytest.mark.slow
@@ -150,12 +149,53 @@ def test_with_no_launcher_a_node_outlives_its_peer_only_briefly_and_stores_no_ha
         save 1; while true; do sleep 0.1; done"""
     hurry(LOST=2, _BEAT=1)
     (job := local(script, nodes=2)).launch()
-    until_stored(job, "step-1")
+    until_stored(job, "checkpoints/step-1/rank-1")
     os.killpg(leader(job, 1), signal.SIGKILL)
     wait_for(lambda: all_have_ended(job))
     assert job.record.state().tries[0].nodes[0].result.detail == "node 0: lost touch with node 1"
-    assert [one.name for one in checkpoints.committed(job.record)] == ["step-1"]
-    assert "step-2 is not stored as a checkpoint: node 1 went without storing its part" in job.log()
+    assert not any("step-2" in path for path in stored(job))
+    assert "half a save: node 1: it went without storing its part" in job.log()
+
+
+@pytest.mark.slow
+def test_each_node_gets_its_own_files_and_the_others_and_all_fall_back_together(tmp_path):
+    script = f"""
+        rank=$DAYFLY_NODE_RANK
+        if [ $DAYFLY_ATTEMPT = 2 ]; then
+            [ ! -e 2-1 ] || {{ [ $rank = 1 ] && exit 5; sleep 600; }}
+            echo $(cat own) $(ls) >$DAYFLY_OUTPUT_DIR/found; exit
+        fi
+        echo $rank | tee own >1-$rank; until [ -e {tmp_path}/go ]; do sleep 0.1; done
+        echo $rank >2-$rank; echo ready; sleep 600"""
+    (job := local(script, nodes=2)).launch()
+    until_stored(job, "work/1-1")
+    (tmp_path / "go").touch()
+    wait_for(lambda: job.log().count("ready") == 2)
+    os.kill(leader(job, 0), signal.SIGTERM)
+    receipt = job.watch()
+    assert (receipt.status, len(receipt.attempts)) == ("succeeded", 2), job.log()
+    assert artifacts(receipt) == {
+        f"{prefix}{path}": f"{text}\n"
+        for rank, prefix in enumerate(("", "node-1/"))
+        for path, text in (
+            ("found", f"{rank} 1-0 1-1 own"),
+            ("workdir/own", rank),
+            (f"workdir/1-{rank}", rank),
+        )
+    }
+
+
+@pytest.mark.slow
+def test_a_node_that_outlasts_the_first_goes_on_taking_snapshots(tmp_path):
+    script = f"""
+        [ $DAYFLY_NODE_RANK = 1 ] || {{ echo 0 >early; exit; }}
+        until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo 1 >late; sleep 600"""
+    (job := local(script, nodes=2)).launch()
+    wait_for(lambda: job.record.state().tries[0].nodes[0].result)
+    (tmp_path / "go").touch()
+    until_stored(job, "work/late")
+    assert set(stored(job)) == {"work/early", "work/late"}
+    assert artifacts(job.destroy()) == {"workdir/early": "0\n", "node-1/workdir/late": "1\n"}
 
 
 @pytest.mark.slow
@@ -172,19 +212,19 @@ def test_a_node_whose_peer_never_comes_ends_by_itself_and_runs_nothing(hurry, ho
 
 @pytest.mark.slow
 def test_the_volumes_of_two_nodes_are_kept_and_recovered(impatient_agent, home, tmp_path):
-    script = "echo $DAYFLY_NODE_RANK | tee $DAYFLY_OUTPUT_DIR/out >$DAYFLY_CHECKPOINT_DIR/state"
+    script = (
+        "echo $DAYFLY_NODE_RANK | tee $DAYFLY_OUTPUT_DIR/out >$DAYFLY_CHECKPOINT_DIR/state-$DAYFLY_NODE_RANK"
+    )
     job = Rehearsal({"provider": "local", "nodes": 2, "run": script})
     job.record.store.put(obstacle := job.record.key("attempts/1/artifacts"), b"where the folder must go")
     before = job.watch()
     job.record.store.delete(obstacle)
     volumes = before.leftovers[0].id.split(", ")
     assert (before.reason, exit_code(before), len(set(volumes))) == ("upload_failed", 5, 2)
-    assert job.recover(Path(volumes[0], "output")).leftovers  # node 1's outputs are on its volume alone
+    assert job.recover(Path(volumes[0])).leftovers  # node 1's outputs are on its volume alone
     receipt = job.recover()
     assert (receipt.status, receipt.leftovers) == ("succeeded", ())
-    assert artifacts(receipt) == {
-        "out": "0\n",
-        "node-1/out": "1\n",
-        "node-1/unstored-checkpoints/state": "1\n",
-    }
+    assert artifacts(receipt) == {"out": "0\n", "node-1/out": "1\n"}
+    dayfly("fetch", receipt.run_id, tmp_path / "saved", "--checkpoints")
+    assert sorted(path.name for path in (tmp_path / "saved").iterdir()) == ["state-0", "state-1"]
     assert not [*home.glob("machines/*"), *home.glob("kept/*")]

@@ -9,6 +9,7 @@ from dayfly.errors import StillBillingError, UsageError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.run_record import CLOSED
 from tests.harness import Rehearsal, dayfly, wait_for
+from tests.trainer.test_agent import command_of, processes
 
 pytestmark = pytest.mark.usefixtures("workdir", "impatient_agent")
 JOB = {
@@ -67,10 +68,45 @@ def test_a_failed_recovery_leaves_the_volume_and_a_verified_copy_then_serves(hom
     ):
         with pytest.raises(UsageError, match=problem):
             run.recover(tmp_path / copy)
-    assert list(home.glob("machines/*")) == [run.volume.resolve()] and run.status().artifacts == ()
+    assert list(home.glob("machines/dayfly-*")) == [run.volume.resolve()] and run.status().artifacts == ()
     receipt = run.recover(tmp_path / "good")
     assert_recovered(run, receipt, home, "failed")
     assert (receipt.reason, receipt.exit_code) == ("job_failed", 3)
+
+
+@pytest.mark.parametrize("by_copy", [False, True])
+def test_a_recovery_stores_the_workdirs_files_and_the_checkpoints_too(
+    workdir, tmp_path, monkeypatch, by_copy
+):
+    (workdir / "code").write_text("uploaded")
+    monkeypatch.setenv("TOKEN", "s3cr3t-value")
+    script = "; mkdir out; echo w >out/w; echo $TOKEN >key; echo c >$DAYFLY_CHECKPOINT_DIR/c; exit 1"
+    run = hibernated(run=JOB["run"] + script, setup="echo made >by-setup", secrets="TOKEN")
+    for name in ("output", "checkpoints", "work") if by_copy else ():
+        shutil.copytree(run.volume / name, tmp_path / "copy" / name)
+    receipt = run.recover(tmp_path / "copy" if by_copy else None)
+    found = {artifact.path: Path(artifact.url).read_text() for artifact in receipt.artifacts}
+    assert found == {"model": "precious\n", "workdir/out/w": "w\n"}
+    dayfly("fetch", run.record.run_id, tmp_path / "saved", "--checkpoints")
+    assert (tmp_path / "saved" / "c").read_text() == "c\n"
+
+
+@pytest.mark.parametrize("fate", ["killed", "hangs"])
+def test_the_volume_of_an_agent_that_dies_or_hangs_is_kept(home, fate):
+    run = Rehearsal(JOB | {"run": JOB["run"] + "; echo ready; sleep 600"})
+    run.launch()
+    wait_for(lambda: "ready" in run.log())
+    (agent,) = (process for process in processes(home) if "dayfly.trainer.agent" in command_of(process))
+    if fate == "killed":
+        agent.kill()
+    else:
+        agent.suspend()
+        (home / "machines" / run.intent.name / "deadline").write_text("1")
+    wait_for(lambda: not processes(home))
+    assert [leftover.kept for leftover in run.watch().leftovers] == [True]
+    receipt = run.recover()
+    assert [Path(artifact.url).read_text() for artifact in receipt.artifacts] == ["precious\n"]
+    assert not [*home.glob("machines/*"), *home.glob("kept/*")]
 
 
 def test_a_copy_that_changes_after_it_is_verified_does_not_cost_the_volume(home, tmp_path):

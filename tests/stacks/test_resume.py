@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from dayfly.errors import UsageError
-from dayfly.record import checkpoints, restore
 from dayfly.record.run_record import CLOSED, RUN, RunRecord
+from dayfly.record.snapshots import index, trees
 from dayfly.record.store import Store
 from dayfly.spec.model import Hooks, Location
 from dayfly.stacks import freeing, launching, resuming
@@ -15,7 +15,10 @@ from tests.harness import Heard, InProcess, Rehearsal, dayfly, log_of, wait_for
 pytestmark = pytest.mark.usefixtures("workdir")
 SCRIPT = """
 cd $DAYFLY_CHECKPOINT_DIR
-if [ -z "$(ls)" ]; then echo one >step-1; sleep 0.1; echo two >step-2; exit 1; fi
+if [ -z "$(ls)" ]; then
+    echo one >step-1; until grep -qs "stored snapshot" $(dirname $DAYFLY_METRICS_FILE)/spool.log; do sleep 0.1; done
+    echo two >step-2; exit 1
+fi
 cat * $DAYFLY_INPUT_DIR/data/row >$DAYFLY_OUTPUT_DIR/found; echo "$LR" >>$DAYFLY_OUTPUT_DIR/found
 """
 
@@ -27,7 +30,7 @@ def failed_once():
 
 @pytest.fixture
 def old(failed_once, tmp_path_factory, tmp_path, workdir):
-    """A failed run with two checkpoints, whose folders are gone and whose record has been moved."""
+    """A failed run with two snapshots, whose folders are gone and whose record has been moved."""
     if not failed_once:
         folder = tmp_path_factory.mktemp("original")
         for name, text in (("code/train.sh", SCRIPT), ("data/row", "input\n")):
@@ -65,7 +68,7 @@ def contents(record):
 def test_the_command_prices_asks_and_goes_on_with_the_old_code_inputs_and_checkpoints(old, tmp_path):
     before, changes = contents(old), ("--set", "options.local.rate=2", "--set", "limits.budget=7")
     refused = dayfly("resume", old.url, *changes, expect=2)
-    assert all(text in refused.stdout for text in ("from step-2", "$2.0000 an hour", "budget $7"))
+    assert all(text in refused.stdout for text in ("from snapshot 2", "$2.0000 an hour", "budget $7"))
     assert "--yes" in refused.stderr and old.store.folders("runs") == ["old"]
     receipt = dayfly(
         "resume", old.url, *changes, "--stack", "new", "-o", tmp_path / "out", "-y", "--json"
@@ -74,6 +77,16 @@ def test_the_command_prices_asks_and_goes_on_with_the_old_code_inputs_and_checkp
     assert (tmp_path / "out" / "found").read_text() == "one\ntwo\ninput\n3.10\n"
     assert contents(old) == before and RunRecord(old.store, "new").run.resumed_from == old.url
     assert "has succeeded" in dayfly("resume", "new", "-y", expect=2).stderr
+
+
+def test_an_older_snapshot_can_be_fetched_and_resumed(old, tmp_path):
+    assert "snapshot 1" in dayfly("status", old.url).stdout
+    assert "It keeps 1, 2." in dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 3, expect=2).stderr
+    fetched = dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 1, "--json").json["files"]
+    assert fetched == [str(tmp_path / "out" / "checkpoints" / "step-1")]
+    new = launching.open_run(resuming.plan(old, {}, snapshot=1).preflight(), None, False, Heard())
+    (artifact,) = Lifecycle(new, Heard(), InProcess(new)).watch().artifacts
+    assert Path(artifact.url).read_text() == "one\ninput\n3.10\n"
 
 
 def test_a_new_run_in_a_bucket_needs_nothing_of_the_old_record(old, minio):
@@ -85,14 +98,15 @@ def test_a_new_run_in_a_bucket_needs_nothing_of_the_old_record(old, minio):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-def test_a_damaged_checkpoint_is_left_behind_and_with_none_whole_no_run_is_opened(old, tmp_path, elsewhere):
+def test_a_damaged_snapshot_is_left_behind_and_with_none_whole_no_run_is_opened(old, tmp_path, elsewhere):
     overrides = {"storage": tmp_path / "other"} if elsewhere else {}
-    first, second = (one.files[0].key(old) for one in checkpoints.committed(old))
+    first, second = (trees.read(old, one.trees[0])[-1].parts[0].key(old) for one in index.read(old).snapshots)
     old.store.put(second, b"?")
     new = opened(old, **overrides)
     old.store.delete(first)
-    assert [path.name for path in restore.restore(new, tmp_path / "out")] == ["step-1"]
-    with pytest.raises(UsageError, match="none of its checkpoints is whole"):
+    dayfly("fetch", new.url, tmp_path / "out", "--checkpoints")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["step-1"]
+    with pytest.raises(UsageError, match="none of its snapshots is whole"):
         opened(old, **overrides)
     assert set(new.store.folders("runs")) - {"old"} == {new.run_id}
 
@@ -121,7 +135,7 @@ def test_a_hook_that_this_computer_never_approved_is_not_taken_over(old):
     assert resuming.plan(changed, {"hooks.before_launch": "true"}).spec.hooks.before_launch == "true"
 
 
-def test_a_run_must_be_over_and_have_a_checkpoint(old):
+def test_a_run_must_be_over_and_have_a_snapshot(old):
     old.store.delete(old.key(CLOSED))
     with pytest.raises(UsageError, match="has ended but is still open"):
         resuming.plan(old, {})
@@ -131,5 +145,5 @@ def test_a_run_must_be_over_and_have_a_checkpoint(old):
     with pytest.raises(UsageError, match=r"is still open \(running\)"):
         resuming.plan(job.record, {})
     job.destroy()
-    with pytest.raises(UsageError, match="has no checkpoint"):
+    with pytest.raises(UsageError, match="has no snapshot"):
         resuming.plan(job.record, {})

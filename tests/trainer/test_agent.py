@@ -16,11 +16,10 @@ import pytest
 
 from dayfly.components.local.inventory import MARK
 from dayfly.plan.receipt import exit_code
-from dayfly.record import fetch
 from dayfly.record.formats import FINAL, File, Input, Inputs
 from dayfly.record.run_record import INPUTS, SECRETS
 from dayfly.stacks import tries
-from tests.harness import Rehearsal, wait_for
+from tests.harness import Rehearsal, dayfly, wait_for
 
 pytestmark = pytest.mark.usefixtures("workdir")
 SAVES_ON_TERM = """
@@ -206,7 +205,7 @@ def test_the_job_dies_with_its_machine(home):
     assert (receipt.status, receipt.reason, exit_code(receipt)) == ("failed", "machine_lost", 4)
 
 
-def test_after_a_reclaim_the_next_attempt_finds_the_newest_checkpoints_and_no_output_is_lost():
+def test_after_a_reclaim_the_next_attempt_finds_the_checkpoints_and_no_output_is_lost():
     job = started("""
         cd $DAYFLY_CHECKPOINT_DIR
         if [ $DAYFLY_ATTEMPT = 2 ]; then grep -r . | sort >$DAYFLY_OUTPUT_DIR/found; exit; fi
@@ -215,7 +214,7 @@ def test_after_a_reclaim_the_next_attempt_finds_the_newest_checkpoints_and_no_ou
     os.kill(int(job.status().attempts[0].instance_id), signal.SIGTERM)
     receipt = job.watch()
     assert [attempt.reason for attempt in receipt.attempts] == ["provider_reclaimed", None]
-    assert artifacts(receipt) == {"best": "one\n", "found": "step-2/w:2\nstep-3/w:3\n"}
+    assert artifacts(receipt) == {"best": "one\n", "found": "step-1/w:1\nstep-2/w:2\nstep-3/w:3\n"}
 
 
 def test_running_the_bootstrap_again_never_runs_the_job_twice(home, tmp_path):
@@ -252,19 +251,20 @@ def test_no_line_is_lost_and_the_store_gets_few_writes():
     assert len(list(job.record.store.objects(job.record.key("attempts/1/logs")))) < 300
 
 
-def test_odd_outputs_are_stored_or_passed_over(tmp_path):
-    job = local("""cd $DAYFLY_OUTPUT_DIR; echo x >$'bad\\xff'; echo y >'run#1'; ln -s run#1 latest
-        ln -s gone broken; mkfifo pipe; ln -s . loop
+def test_odd_outputs_are_stored_or_named_in_the_log(tmp_path):
+    job = local("""cd $DAYFLY_OUTPUT_DIR; echo x >$'raw\\xff'; echo z >raw%FF; echo y >'run#1'; ln -s run#1 latest
+        ln -s gone broken; mkfifo pipe; ln -s . loop; chmod +x raw%FF
         echo '{"loss": NaN, "acc": 0.5, "note": "x"}' >$DAYFLY_METRICS_FILE""")
     assert job.watch().metrics == {"acc": 0.5}
-    written = fetch.fetch(
-        job.record, fetch.newest(job.record, job.record.state(), "artifacts"), tmp_path / "o"
-    )
-    assert {path.name: path.read_text() for path in written} == {
-        "bad%FF": "x\n",
-        "latest": "y\n",
-        "run#1": "y\n",
+    dayfly("fetch", job.record.run_id, tmp_path / "o")
+    found = {path.name: (path.read_text(), os.access(path, os.X_OK)) for path in (tmp_path / "o").iterdir()}
+    assert found == {
+        "raw%FF": ("z\n", True),
+        "raw%FF~": ("x\n", False),
+        "latest": ("y\n", False),
+        "run#1": ("y\n", False),
     }
+    assert all(f"the output {name} is not an artifact" in job.log() for name in ("broken", "pipe", "loop"))
 
 
 @pytest.mark.slow

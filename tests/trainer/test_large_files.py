@@ -89,7 +89,7 @@ def test_launcher_and_agent_stay_under_300_mb_with_an_artifact_of_a_gigabyte(
     assert launcher.returncode == 0, launcher.communicate()
     assert (tmp_path / "out" / "big").stat().st_size == 1024 * MB
     assert all(20 < peak < 300 for peak in peaks.values()), peaks
-    assert "stored the checkpoint model (400.0 MB)" in dayfly("logs", "big").stdout
+    assert dayfly("status", "big", "--json").json["snapshots"][-1]["bytes"] == (1024 + 180 + 84 + 400) * MB
     shutil.rmtree(tmp_path / "out")
     dayfly("rm", "big")
 

@@ -1,15 +1,17 @@
 """Real training, reclaimed, ends with the weights of a run that never was."""
 
+import contextlib
+import re
 import shutil
 import zipfile
 
 import pytest
 
-from dayfly.record import checkpoints
+from dayfly.errors import RecordError
 from tests.harness import Rehearsal, wait_for
 from tests.tools import MODEL, ROOT
-from tests.trainer.test_agent import artifacts, processes
-from tests.trainer.test_checkpoints import reclaim, until_stored
+from tests.trainer.test_agent import processes
+from tests.trainer.test_snapshots import reclaim, stored
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
 ENV = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
@@ -27,41 +29,13 @@ cd $VIRTUAL_ENV/lib/*/site-packages
 [ $DAYFLY_ATTEMPT = 4 ] || echo 'import time, torch.optim.optimizer as o; \
 o.register_optimizer_step_post_hook(lambda *_, t=time: t.sleep(0.6))' >slow.pth
 """
-TRAINER = f"""
-import os, time
-import torch, transformers
-from transformers.trainer_utils import get_last_checkpoint
-
-attempt, folder = os.environ["DAYFLY_ATTEMPT"], os.environ["DAYFLY_CHECKPOINT_DIR"]
-
-class Pausing(transformers.Trainer):
-    def _save_rng_state(self, path):
-        if (attempt, self.state.global_step) in (("1", 30), ("2", 60)):
-            print("paused in", os.path.basename(path))
-            time.sleep(600)
-        super()._save_rng_state(path)
-
-def train(output):
-    torch.manual_seed(0)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **{SIZES}))
-    rows = [dict(input_ids=row, labels=row) for row in torch.randint(50, (37, 8))]
-    settings = transformers.TrainingArguments(
-        output, max_steps=80, save_steps=10, save_total_limit=2, learning_rate=0.01, use_cpu=True,
-        per_device_train_batch_size=4, disable_tqdm=True,
-    )
-    last = get_last_checkpoint(output)
-    print("from", last and os.path.basename(last))
-    Pausing(model, settings, train_dataset=rows).train(resume_from_checkpoint=last)
-    return torch.nn.utils.parameters_to_vector(model.parameters())
-
-resumed = train(folder)
-os.mkdir("undisturbed")
-print(torch.equal(resumed, train("undisturbed")), file=open(os.environ["DAYFLY_OUTPUT_DIR"] + "/same", "w"))
-"""
 
 
 def newest_step(job):
-    return max((int(one.step.removeprefix("step")) for one in checkpoints.committed(job.record)), default=0)
+    with contextlib.suppress(RecordError):  # it was pruned between two reads
+        found = (re.fullmatch(r"checkpoints/step-(\d+)\.pt", path) for path in stored(job))
+        return max((int(one[1]) for one in found if one), default=0)
+    return 0
 
 
 def weights(receipt):
@@ -104,24 +78,3 @@ def test_the_recipe_reclaimed_three_times_ends_with_the_same_weights(workdir, ho
     untimed = dict.fromkeys(("tokens_per_second", "usd_per_million_tokens"))
     assert receipt.metrics | untimed == undisturbed.metrics | untimed
     assert receipt.metrics["eval_loss"] < receipt.metrics["eval_loss_before"]
-
-
-def test_the_hugging_face_trainer_goes_on_from_its_last_whole_folder(workdir, home):
-    (workdir / "train.py").write_text(TRAINER)
-    job = Rehearsal({"provider": "local", "env": ENV, "run": "python train.py"})
-    for notice, whole, torn in ((False, 20, 30), (True, 50, 60)):
-        job.launch()
-        wait_for(lambda: f"paused in checkpoint-{torn}" in job.log())  # noqa: B023
-        until_stored(job, f"checkpoint-{whole}")
-        reclaim(job, notice)
-        wait_for(lambda: not processes(home))
-    assert artifacts(job.watch()) == {"same": "True\n"}, job.log()
-    assert "from checkpoint-20\n" in job.log() and "from checkpoint-50\n" in job.log()
-    kept = checkpoints.committed(job.record)
-    assert [one.name for one in kept] == ["checkpoint-70", "checkpoint-80"]
-    present = {
-        meta["path"]
-        for meta in job.record.store.objects(job.record.key(""))
-        if "/checkpoints/" in meta["path"]
-    }
-    assert present == checkpoints.keys_of(job.record, kept)

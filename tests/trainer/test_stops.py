@@ -9,7 +9,7 @@ from dayfly.record.formats import Intent
 from dayfly.record.run_record import INTENT, in_slot
 from dayfly.trainer.agent import stops
 from dayfly.trainer.agent.volume import Volume
-from tests.trainer.test_checkpoint_store import OLD
+from tests.trainer.machine import OLD
 
 OFF = timedelta(minutes=10)
 RIGHT = timedelta(0)

@@ -36,6 +36,7 @@ from dayfly.trainer.agent.stops import RECLAIMED, REPLACED, Stop, Stops
 from dayfly.trainer.agent.volume import Volume
 
 PATIENCE_SECONDS = 120  # with a failing store, before the volume is kept instead
+_LISTING_SECONDS = 120
 _KEEP_SECONDS = 3  # before the deadline, to mark the volume
 T = TypeVar("T")
 
@@ -270,7 +271,7 @@ class Attempt:
         if can_keep:
             while not self.volume.guest("keep_volume"):
                 time.sleep(1)
-            patience = min(PATIENCE_SECONDS, max(self.stops.seconds_left() - 2, 0.5))
+            patience = min(_LISTING_SECONDS, max(self.stops.seconds_left() - 2, 0.5))
             listing = _in_background(
                 lambda: recovery.list_unsaved(record, intent, self.volume, result, doubt)
             )

@@ -5,6 +5,7 @@ together. So the steps up to each one make a snapshot.
 """
 
 import posixpath
+from datetime import datetime
 
 from dayfly.record.formats import File, Size, Stored
 from dayfly.record.run_record import RunRecord
@@ -14,6 +15,7 @@ from dayfly.record.snapshots.trees import CHECKPOINTS, Entry, Part
 
 NAMES = ("checkpoints.json", "checkpoints.copy.json")
 _LOGS = "logs"
+_SECOND_NS = 10**9
 
 
 class _Piece(File):
@@ -54,7 +56,7 @@ class _Index(Stored):
 
 
 def index_of(record: RunRecord) -> Index:
-    steps = [step for step in _steps(record) if not step.damaged]
+    steps = _dated([step for step in _steps(record) if not step.damaged], record.run.created_at)
     newest = {step.step: step for step in steps if step.step == _LOGS}
     found: list[Snapshot] = []
     for step in [step for step in steps if step.step != _LOGS] or list(newest.values()):
@@ -64,6 +66,23 @@ def index_of(record: RunRecord) -> Index:
         number = len(found) + 1
         found.append(Snapshot(number=number, time=record.run.created_at, slot=0, save=number, trees=(tree,)))
     return Index(snapshots=tuple(found), count=len(found))
+
+
+def _dated(steps: list[_Step], since: datetime) -> list[_Step]:
+    """Scripts find their newest step by its time, which a zip and a recovered file did not have."""
+    latest, found = int(since.timestamp()) * _SECOND_NS, []
+    for step in steps:
+        names = sorted(
+            {file.path.partition("/")[0] for file in step.files}, key=lambda name: (len(name), name)
+        )
+        times = {name: latest + _SECOND_NS * place for place, name in enumerate(names, 1)}
+        pieces = [
+            file.model_copy(update={"modified_ns": file.modified_ns or times[file.path.partition("/")[0]]})
+            for file in step.files
+        ]
+        latest = max((file.modified_ns for file in pieces), default=latest)
+        found.append(step.model_copy(update={"files": tuple(pieces)}))
+    return found
 
 
 def _steps(record: RunRecord) -> tuple[_Step, ...]:

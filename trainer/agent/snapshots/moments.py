@@ -107,14 +107,14 @@ class Moments:
         return bool(file and file.rewrites and (file.is_busy or file.open_since is not None))
 
     def flaw(self, wary: bool = False) -> Flaw | None:
-        """Why the latest save may be unfinished. If `wary`, no newly opened file passes for a log."""
+        """Why the latest save may be unfinished. If `wary`, also what is worth a wait but no doubt."""
         latest = self._latest()
         found = [flaw for path, file in latest.items() if (flaw := self._flaw_of(path, file, wary))]
-        return max([*found, *self._out_of_step(latest)], key=lambda flaw: flaw.until, default=None)
+        return max([*found, *self._out_of_step(latest, wary)], key=lambda flaw: flaw.until, default=None)
 
     def _see(self, change: Change, at: float) -> None:
         seen, before = change.seen, change.before
-        file = self._files.pop(change.path, None) or _File(seen, seen.modified_ns if seen else 0)
+        file = self._files.get(change.path) or _File(seen, seen.modified_ns if seen else 0)
         passed, self.changed_at = at - file.changed, max(self.changed_at, at)
         if change.grew and seen and before:
             file.is_bulk = seen.size - before.size >= _BULK_BYTES_A_SECOND * max(passed, 0.25)
@@ -128,6 +128,7 @@ class Moments:
             if seen and seen.kind == "file":
                 self._rewrite(file, before, seen, at)
         file.seen, file.changed, file.is_cut_short = seen, at, None
+        self._files.pop(change.path, None)  # to make it the last that is forgotten
         self._files[change.path] = file
 
     def _rewrite(self, file: _File, before: Seen | None, seen: Seen, at: float) -> None:
@@ -142,7 +143,7 @@ class Moments:
         rest = at - self.active_at
         if rest >= _SHORT_REST_SECONDS or not self.events:
             self.bursts += rest >= self._needed_rest() or not self.events
-            if not self._out_of_step(self._latest()) or rest >= REST_SECONDS:
+            if not self._out_of_step(self._latest(), wary=True) or rest >= REST_SECONDS:
                 self._rests.append((at, rest))
             self._short_rests += 1
             if rest >= REST_SECONDS or not self.events:
@@ -176,18 +177,20 @@ class Moments:
             return None
         # A log or a database stays open while it, or another file, is written again.
         is_written_again = file.open_since is not None and file.began - file.open_since >= _LASTING_SECONDS
-        is_outlasting = file.began_ns < self._event_ns and not (file.is_busy or file.is_bulk)
+        is_outlasting = file.began_ns < self._event_ns and not (file.rewrites or file.is_bulk)
         is_new = self.now - file.began < REST_SECONDS
         if is_written_again or file.grows or (is_outlasting and not (wary and is_new)):
             return None
         return Flaw(f"{path} is open for writing" if is_open else f"{path} was open at the stop", until)
 
-    def _out_of_step(self, latest: dict[str, _File]) -> list[Flaw]:
+    def _out_of_step(self, latest: dict[str, _File], wary: bool = False) -> list[Flaw]:
         """Of files that are rewritten in turn, one has had its turn and the next has not."""
-        rewritten = [(path, file) for path, file in self._files.items() if file.rewrites and file.seen]
+        written = [(path, file) for path, file in self._files.items() if file.seen and file.began_ns]
+        rewritten = [(path, file) for path, file in written if file.rewrites]
         return [
             Flaw(f"{path} has not been written after {first}, as it was before", leader.began + REST_SECONDS)
             for first, leader in [pair for pair in rewritten if pair[0] in latest][-_COMPARED:]
-            for path, file in rewritten
+            # In the second round it is not yet known which files take turns.
+            for path, file in (written if wary and leader.rewrites == 1 else rewritten)
             if leader.first_ns < file.first_ns and leader.before_ns <= file.began_ns < leader.began_ns
         ]

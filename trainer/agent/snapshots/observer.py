@@ -39,15 +39,16 @@ class Observer:
         pause = 0.0
         while not self._over.wait(pause):
             started = time.thread_time()
-            with self._lock:
-                if self._over.is_set():
-                    return
-                self._look()
-                if self.moments.rewritten_at > self._asked_at - REST_SECONDS and self._is_past(
-                    self._asked_at, 1
-                ):
-                    self._see_open()
+            self.look()
             pause = min(max(LOOK_SECONDS, 20 * (time.thread_time() - started)), 2)
+
+    def look(self) -> None:
+        with self._lock:
+            if not self._over.is_set():
+                self._look()
+                is_writing = not self._is_past(self.moments.rewritten_at, REST_SECONDS)
+                if is_writing and self._is_past(self._asked_at, 1):
+                    self._see_open()
 
     @property
     def is_overdue(self) -> bool:

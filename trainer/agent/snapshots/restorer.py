@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dayfly.errors import RecordError
 from dayfly.record import files
-from dayfly.record.fetch import Download
+from dayfly.record.fetch import Download, date_folders
 from dayfly.record.formats import Tree
 from dayfly.record.run_record import RunRecord
 from dayfly.record.snapshots import trees
@@ -153,7 +153,9 @@ class Restorer:
                 place.mkdir()
             elif entry.kind == "link":
                 place.symlink_to(_target_of(entry, root))
-        _date_folders(root, entries)
+        for entry in (entry for entry in entries if entry.kind == "folder"):
+            os.utime(root / entry.path, ns=(entry.modified_ns, entry.modified_ns))
+        date_folders((root / entry.path for entry in entries if entry.kind == "file"), root / area)
 
     def _displace(self, path: str) -> None:
         """What `setup` made is set aside, for a fallback to put back."""
@@ -193,17 +195,6 @@ def _not_in_the_future(entries: list[Entry]) -> list[Entry]:
     if ahead <= 0:
         return entries
     return [entry._replace(modified_ns=max(entry.modified_ns - ahead - 10**9, 0)) for entry in entries]
-
-
-def _date_folders(root: Path, entries: list[Entry]) -> None:
-    """Each takes the time of its newest content, which is when a script saved it."""
-    times = {entry.path: entry.modified_ns for entry in entries if entry.kind == "folder"}
-    for entry in entries:
-        if entry.kind == "file" and (folder := entry.path.rpartition("/")[0]) not in AREAS:
-            times[folder] = max(times.get(folder, 0), entry.modified_ns)
-    for folder, at in times.items():
-        if at:
-            os.utime(root / folder, ns=(at, at))
 
 
 def _target_of(link: Entry, root: Path) -> str:

@@ -52,7 +52,8 @@ def fallbacks(
     The workdir may hold the only checkpoints. So it is dropped only if the checkpoint folder has some, or if
     the job has said that a path is in its way.
     """
-    whole = [Start(one.number, one.trees, AREAS, True) for one in first_choices(kept)[:_MOST_SNAPSHOTS]]
+    most = _MOST_SNAPSHOTS + sum(one.state == "pending" for one in kept.snapshots)
+    whole = [Start(one.number, one.trees, AREAS, True) for one in first_choices(kept)[:most]]
     found = list(whole)
     for areas, dropped in ((AREAS[1:], AREAS[0]), (AREAS[2:], AREAS[1])):
         for start in whole:

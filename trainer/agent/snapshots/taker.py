@@ -60,6 +60,14 @@ class Taker:
         threading.Thread(target=self.observer.keep_looking, daemon=True).start()
         threading.Thread(target=self._keep_storing, args=(when_superseded,), daemon=True).start()
 
+    def take_if_due(self) -> None:
+        with self._storing:
+            try:
+                if not self._over.is_set():
+                    self._lead() if self._leads() else self._follow()
+            except ChangedError as error:
+                self.observer.spoilt(error)
+
     def end(self, code: int, has_succeeded: bool) -> None:
         self._is_proven |= has_succeeded or self._has_run_long()
         self._over.set()
@@ -127,13 +135,9 @@ class Taker:
         while not self._over.wait(pause):
             started = time.thread_time()
             try:
-                with self._storing:
-                    if not self._over.is_set():
-                        self._lead() if self._leads() else self._follow()
+                self.take_if_due()
             except SupersededError:
                 return when_superseded()
-            except ChangedError as error:
-                self.observer.spoilt(error)
             except (OSError, DayflyError) as error:
                 if str(error) not in said:
                     self.journal.say(f"cannot store a snapshot: {error}")
@@ -218,18 +222,21 @@ class Taker:
     def _commit(self, shares: dict[int, Share | None], failed: bool, aloud: bool) -> None:
         self._note(shares)
         ledger, each = self.ledger, tuple(self._trees.get(node, _NO_FILES) for node in range(len(shares)))
-        newest = ledger.index.snapshots[-1].trees if ledger.index.snapshots else None
-        if each in (newest, self.start.trees) or all(tree == _NO_FILES for tree in each):
-            return
         doubts = ((node, share.doubt) for node, share in sorted(shares.items()) if share and share.doubt)
         doubt = next((f"node {node}: {why}" if self.team else why for node, why in doubts), None)
+        state = "kept" if self._is_proven else "failed" if failed else "pending"
+        is_known = any(
+            (one.trees, one.state) == (each, state) and one.doubt in (doubt, None)
+            for one in ledger.index.snapshots[-1:]
+        )
+        if is_known or each == self.start.trees or all(tree == _NO_FILES for tree in each):
+            return
         notes = (*self.inherited.notes, *filter(None, [None if failed else self.start.note]))
+        snapshot = ledger.next(each, self._is_save and self._is_proven, doubt=doubt, state=state)
+        kept = (*self._pinned(), snapshot)
         if self._is_proven:
-            snapshot = ledger.next(each, self._is_save, doubt=doubt)
-            kept = index.retained([*self._proven(), snapshot], self.record.run.spec.checkpoints.keep)
-        else:
-            snapshot = ledger.next(each, False, doubt=doubt, state="failed" if failed else "pending")
-            kept = (*self._pinned(), snapshot)
+            others = [one for one in self._proven() if one.trees != each]
+            kept = index.retained([*others, snapshot], self.record.run.spec.checkpoints.keep)
         ledger.commit(kept, notes)
         ledger.collect(self._trees.values())
         self._is_save = self._is_save and not self._is_proven
@@ -241,7 +248,7 @@ class Taker:
 
     def _pinned(self) -> list[Snapshot]:
         """All that a fallback may need, and the first failure of this attempt."""
-        needed = {start.number for start in starts.fallbacks(self.inherited, lambda _: (), False)}
+        needed = {self.start.number, *(one.number for one in self.inherited.best_first[:1])}
         return [
             one
             for one in self.ledger.index.snapshots

@@ -1,0 +1,165 @@
+"""The agent's own snapshot classes on a real record and real files, with the test as the job and the clock."""
+
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from dayfly.record import formats
+from dayfly.record.formats import Intent
+from dayfly.record.run_record import INTENT, RUN, RunRecord, in_slot
+from dayfly.record.snapshots import index
+from dayfly.record.snapshots.trees import AREAS
+from dayfly.record.store import Store
+from dayfly.spec.model import JobSpec, Location
+from dayfly.trainer.agent import job_processes, retries, staging
+from dayfly.trainer.agent.journal import Journal
+from dayfly.trainer.agent.snapshots import changes, observer, taker, watcher
+from dayfly.trainer.agent.snapshots.snapshots import Snapshots
+from dayfly.trainer.agent.volume import Volume
+from tests.tools import ROOT
+
+OLD = RunRecord(Store(Location(url=str(ROOT / "tests" / "record" / "format_1"))), "stored")
+TICK = 0.25
+
+
+class Run:
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.now, self.open_files = folder, 0.0, []
+        self.epoch = time.time() - 10 * 86400
+        self.record = RunRecord(Store(Location(url=str(folder / "store"))), "run")
+        self.configure()
+        clock = SimpleNamespace(
+            monotonic=lambda: self.now,
+            time=lambda: self.epoch + self.now,
+            thread_time=lambda: 0,
+            sleep=self._pass,
+        )
+        for module in (changes, observer, taker, watcher, retries, staging):
+            monkeypatch.setattr(module, "time", clock)
+        monkeypatch.setattr(job_processes, "_of_job", lambda _: [])
+        monkeypatch.setattr(job_processes, "await_sigterm", lambda _: None)
+        monkeypatch.setattr(job_processes, "open_for_writing", self._open_inodes)
+
+    def configure(self, **fields):
+        spec = JobSpec.model_validate(OLD.run.spec.model_dump(exclude_defaults=True) | fields)
+        self.record.write(RUN, OLD.run.model_copy(update={"format": formats.FORMAT, "spec": spec}))
+        self.record = RunRecord(self.record.store, "run")
+
+    def boot(self, by_setup=(), secrets=()):
+        self.open_files = []
+        return Machine(self, dict(by_setup), secrets)
+
+    @property
+    def snapshots(self):
+        return index.read(self.record).snapshots
+
+    @property
+    def objects(self):
+        """Those that hold files."""
+        found = Path(self.record.url).glob("attempts/*/checkpoints/**/*")
+        return sorted(path for path in found if path.is_file() and path.name != "files.jsonl.gz")
+
+    @property
+    def stored(self):
+        return sorted(path.read_text() for path in self.objects)
+
+    def _pass(self, seconds):
+        self.now += seconds
+
+    def _open_inodes(self, _):
+        return {os.fstat(file.fileno()).st_ino for file in self.open_files if not file.closed}
+
+
+class Machine:
+    def __init__(self, run, by_setup, secrets):
+        self.run, record = run, run.record
+        self.slot = len(record.intents()) + 1
+        intent = OLD.read(in_slot(1, INTENT), Intent).model_copy(update={"slot": self.slot})
+        record.write(in_slot(self.slot, INTENT), intent)
+        self.volume = Volume(run.folder / f"machine-{self.slot}")
+        self.root = self.volume.root
+        for area in AREAS:
+            (self.root / area).mkdir(parents=True)
+        self.journal = Journal(record, self.slot, self.volume, formats.now)
+        self.snapshots = Snapshots(record, self.volume, self.journal)
+        self.snapshots.secrets = secrets
+        self.snapshots.stage()
+        self.write(by_setup)
+        self.taker = self.snapshots.after_setup()
+
+    def write(self, files):
+        """None deletes, and `->` begins a link's target."""
+        for name, content in files.items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if content is None:
+                path.unlink()
+            elif isinstance(content, str) and content.startswith("->"):
+                path.unlink(missing_ok=True)
+                path.symlink_to(content[2:])
+            else:
+                path.write_bytes(content.encode() if isinstance(content, str) else content)
+                self._date(path)
+
+    def append(self, name, content):
+        with (self.root / name).open("ab") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        self._date(self.root / name)
+
+    def open(self, name, content=""):
+        self.write({name: content})
+        self.run.open_files.append(file := (self.root / name).open("ab"))
+        return file
+
+    def rest(self, seconds, meanwhile=lambda: None):
+        for _ in range(round(seconds / TICK)):
+            meanwhile()
+            self.taker.observer.look()
+            self.taker.take_if_due()
+            self.run.now += TICK
+
+    def save(self, files):
+        self.write(files)
+        self.rest(10)
+
+    def stop(self, patience=5):
+        self.taker.observer.signal(lambda: None, patience, lambda: True)
+
+    def end(self, code=0):
+        for file in self.run.open_files:
+            file.close()
+        self.taker.end(code, has_succeeded=code == 0)
+        self.taker.flush({})
+
+    def fail(self, output=b""):
+        """What the job is started from next, if anything."""
+        self.journal.last_output = output
+        self.taker.end(1, has_succeeded=False)
+        runs_again = self.snapshots.would_fall_back(True) and self.snapshots.fetch_fallback(lambda: False)
+        if self.snapshots.has_failed:
+            self.taker = self.snapshots.after_fallback(runs_again)
+        if runs_again:
+            return self.snapshots.start.words
+        self.taker.flush({}, failed=self.snapshots.has_failed)
+        return None
+
+    @property
+    def files(self):
+        return {f"{area}/{name}": text for area in AREAS for name, text in tree(self.root / area).items()}
+
+    @property
+    def log(self):
+        return (self.root / "spool.log").read_text()
+
+    def _date(self, path):
+        self.run.now += 0.001
+        os.utime(path, (self.run.epoch + self.run.now,) * 2)
+
+
+def tree(folder):
+    found = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    return {
+        str(p.relative_to(folder)): f"->{p.readlink()}" if p.is_symlink() else p.read_text("latin-1")
+        for p in found
+    }
