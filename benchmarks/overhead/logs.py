@@ -1,8 +1,6 @@
 """A job that prints a million lines into MinIO, against one that prints a tenth of them in the same time."""
 
-import contextlib
 import functools
-import http.client
 import itertools
 import subprocess
 import time
@@ -10,13 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
-from dayfly.home import home
 from tests import minio, tools
-from tests.clouds.kit.server import Request, Response, Server
 from tests.harness import DAYFLY
 
+from . import agents, proxy
 from .figures import Figure, Row, in_turns
 from .memory import peak_mb
 
@@ -69,8 +64,7 @@ def _row(title: str, many: Figure, few: Figure, *, most: float) -> Row:
 
 def _trial(server: minio.Minio, scratch: Path, lines: int) -> Trial:
     bucket, job, printed = server.new_bucket(), scratch / "job" / "job.yaml", scratch / "printed"
-    with Server() as counter:
-        counter.route("*", "/{path*}", lambda request, path: _forward(server, request))
+    with proxy.before(server) as counter:
         storage = f"{{url: s3://{bucket}, endpoint: {counter.url}}}"
         job.write_text(f"provider: local\nstorage: {storage}\nrun: python talk.py {lines}\n")
         launcher, agent = _watch(["run", str(job), "--yes", "--stack", bucket], printed)
@@ -80,35 +74,18 @@ def _trial(server: minio.Minio, scratch: Path, lines: int) -> Trial:
     return Trial(wrong + _wrong_lines(printed, lines), requests, peaks)
 
 
-def _forward(server: minio.Minio, request: Request) -> Response:
-    with contextlib.closing(http.client.HTTPConnection(server.endpoint.removeprefix("http://"))) as link:
-        target = f"{request.path}?{request.query_string}"
-        link.request(request.method, target, request.body, dict(request.headers))
-        answer = link.getresponse()
-        return Response(answer.status, answer.read(), dict(answer.getheaders()))
-
-
 def _watch(arguments: list[str], printed: Path) -> tuple[float, float]:
     """The peak memory of the command, and of the agent that it starts."""
-    own, agent, agent_pid = 0.0, 0.0, None
+    own, agent, process = 0.0, 0.0, None
     with printed.open("wb") as out, subprocess.Popen([DAYFLY, *arguments], stdout=out) as command:
         while command.poll() is None:
-            agent_pid = agent_pid or _agent()
+            process = process or agents.running()
             own = max(own, peak_mb(command.pid))
-            agent = max(agent, peak_mb(agent_pid) if agent_pid else 0)
+            agent = max(agent, peak_mb(process.pid) if process else 0)
             time.sleep(0.02)
     if command.returncode:
         raise RuntimeError(f"`dayfly {' '.join(arguments)}` ended with {command.returncode}")
     return own, agent
-
-
-def _agent() -> int | None:
-    for file in home().glob("machines/*/pid"):
-        with contextlib.suppress(psutil.Error, OSError, ValueError):
-            for process in psutil.Process(int(file.read_text())).children(recursive=True):
-                if "dayfly.trainer.agent" in process.cmdline():
-                    return process.pid
-    return None
 
 
 def _wrong_lines(printed: Path, count: int) -> int:

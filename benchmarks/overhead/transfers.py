@@ -35,12 +35,12 @@ def prepare() -> None:
 def measure(scratch: Path) -> Iterator[Row]:
     source = scratch / "source"
     trees.write_large(source / "step-1" / "model.bin", LARGE_MB)
-    yield from _compare(scratch, source, {"checkpoints": f"a {LARGE_MB / 1024:.2g} GB checkpoint"})
+    yield from _compare(scratch, source, {"checkpoints": f"a {LARGE_MB / 1024:.2g} GB snapshot"})
     shutil.rmtree(source)
     trees.write_small(source / "step-1", SMALL_FILES, SMALL_BYTES)
     small = f"{SMALL_FILES:,} files of {SMALL_BYTES // 1024} KB"
     yield from _compare(
-        scratch, source, {"checkpoints": f"{small} as a checkpoint", "output": f"{small} as outputs"}
+        scratch, source, {"checkpoints": f"{small} as a snapshot", "output": f"{small} as outputs"}
     )
 
 
@@ -66,7 +66,7 @@ def _trip(place: Path, source: Path, wanted: dict[str, str], folder: str | None)
         bucket = server.new_bucket()
         if folder:
             (place / "from" / folder).symlink_to(source)
-            trip = _by_dayfly(server.endpoint, bucket, place)
+            trip = _by_dayfly(server.endpoint, bucket, place, folder)
         else:
             trip = _by_rclone(server.endpoint, bucket, source, place)
     if trees.digests(place / "to" / (folder or "")) != wanted:
@@ -75,10 +75,10 @@ def _trip(place: Path, source: Path, wanted: dict[str, str], folder: str | None)
     return trip
 
 
-def _by_dayfly(endpoint: str, bucket: str, place: Path) -> Trip:
+def _by_dayfly(endpoint: str, bucket: str, place: Path, folder: str) -> Trip:
     mover, seconds, peaks = [sys.executable, "-m", f"{__package__}.mover"], {}, []
     for verb, root in (("store", "from"), ("restore", "to")):
-        seconds[verb], printed = _timed([*mover, verb, f"s3://{bucket}", endpoint, place / root])
+        seconds[verb], printed = _timed([*mover, verb, folder, f"s3://{bucket}", endpoint, place / root])
         peaks.append(float(printed.split()[-1]))
     return Trip(seconds, max(peaks))
 
