@@ -42,7 +42,7 @@ for step in range(1, steps + 1):
         with open(os.environ["DAYFLY_METRICS_FILE"], "a") as metrics:  # moves the progress bar
             print(json.dumps({"step": step, "total_steps": steps, "loss": loss}), file=metrics)
 
-# Everything in this folder becomes an artifact.
+# Everything in this folder becomes an artifact, and so does what you write in the working folder.
 output = Path(os.environ["DAYFLY_OUTPUT_DIR"])
 (output / "model.json").write_text(json.dumps({"slope": slope, "offset": offset}))
 ''',

@@ -140,7 +140,7 @@ class _Rules:
 def _compiled(lines: Iterable[str]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(lines)
+    return GitIgnoreSpec.from_lines(lines, backend="simple")  # the others take only names in UTF-8
 
 
 def _read_rules(file: Path) -> "GitIgnoreSpec":

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dayfly.record import files
 from dayfly.record.formats import File, Rank, Result, Stored
-from dayfly.record.snapshots.trees import CHECKPOINTS, OUTPUT, WORK
+from dayfly.record.snapshots.trees import CHECKPOINTS, OUTPUT, WORK, Doubt
 from dayfly.record.tree import walk
 
 NAME = "manifest.json"
@@ -21,7 +21,7 @@ class Manifest(Stored):
     slot: int
     node: Rank = 0
     result: Result
-    doubt: str | None = None  # why the files may hold half a save
+    doubt: Doubt | None = None  # why the files may hold half a save
     files: tuple[File, ...] | None = None  # None: the machine ended before it had listed them
 
 

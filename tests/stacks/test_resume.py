@@ -16,7 +16,8 @@ pytestmark = pytest.mark.usefixtures("workdir")
 SCRIPT = """
 cd $DAYFLY_CHECKPOINT_DIR
 if [ -z "$(ls)" ]; then
-    echo one >step-1; until grep -qs "stored snapshot" $(dirname $DAYFLY_METRICS_FILE)/spool.log; do sleep 0.1; done
+    echo one >step-1
+    until grep -qs "stored snapshot" $(dirname $DAYFLY_METRICS_FILE)/spool.log; do sleep 0.1; done
     echo two >step-2; exit 1
 fi
 cat * $DAYFLY_INPUT_DIR/data/row >$DAYFLY_OUTPUT_DIR/found; echo "$LR" >>$DAYFLY_OUTPUT_DIR/found

@@ -1,4 +1,4 @@
-"""The agent's own snapshot classes on a real record and real files, with the test as the job and the clock."""
+"""The agent's snapshot classes on a real record and real files. The test is the job and the clock."""
 
 import os
 import time

@@ -252,8 +252,8 @@ def test_no_line_is_lost_and_the_store_gets_few_writes():
 
 
 def test_odd_outputs_are_stored_or_named_in_the_log(tmp_path):
-    job = local("""cd $DAYFLY_OUTPUT_DIR; echo x >$'raw\\xff'; echo z >raw%FF; echo y >'run#1'; ln -s run#1 latest
-        ln -s gone broken; mkfifo pipe; ln -s . loop; chmod +x raw%FF
+    job = local("""cd $DAYFLY_OUTPUT_DIR; echo x >$'raw\\xff'; echo z >raw%FF; echo y >'run#1'
+        ln -s run#1 latest; ln -s gone broken; mkfifo pipe; ln -s . loop; chmod +x raw%FF
         echo '{"loss": NaN, "acc": 0.5, "note": "x"}' >$DAYFLY_METRICS_FILE""")
     assert job.watch().metrics == {"acc": 0.5}
     dayfly("fetch", job.record.run_id, tmp_path / "o")

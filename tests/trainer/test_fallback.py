@@ -23,8 +23,8 @@ def test_the_snapshot_before_comes_back_whole_over_what_setup_left(run):
     machine.write({"work/lock": "1", "work/.git/HEAD": "x", "checkpoints/pid": "7"})
     assert machine.fail() == "snapshot 1"
     assert machine.files == UPLOADED | first
-    machine.save({"work/out/2": "weights 2, again"[:12]})
-    assert [one.number for one in run.snapshots][0] == 1 and len(run.snapshots) == 2
+    machine.save({"work/out/2": "weights 2, a"})
+    assert run.snapshots[0].number == 1 and len(run.snapshots) == 2
     assert run.boot(UPLOADED).files["work/out/2"] == "weights 2, a"
 
 
@@ -51,6 +51,15 @@ def test_reclaims_before_the_next_save_push_no_snapshot_out(run):
     assert [one.number for one in run.snapshots][:2] == [1, 2]
     while machine.files["work/model"] != "weights 1":
         assert machine.fail()
+
+
+def test_a_first_real_save_outlasts_a_doubt_after_a_restore_that_had_none(run):
+    machine = saved(run, {"work/config": "c"})
+    machine.save({"work/model": "the first weights"})
+    machine.open("work/model", "to")
+    machine.stop()
+    machine.end(143)
+    assert run.boot().files["work/model"] == "the first weights"
 
 
 @pytest.mark.parametrize("how", ["has saved", "has run for long"])

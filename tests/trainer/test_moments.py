@@ -169,6 +169,13 @@ def test_a_change_among_many_idle_files_is_committed_within_30_seconds(run):
     assert [one.line.files for one in run.snapshots] == [2]
 
 
+def test_a_doubt_may_name_a_file_that_is_not_utf_8(run):
+    machine = run.boot()
+    machine.open("work/caf\udce9", "half")
+    machine.rest(10)
+    assert run.snapshots[0].doubt == "work/caf%E9 is open for writing"
+
+
 @pytest.mark.parametrize("code", [0, 1, 143])
 def test_a_file_that_was_open_at_sigterm_is_in_doubt_however_the_job_then_ends(run, code):
     machine = run.boot()

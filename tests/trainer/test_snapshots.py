@@ -66,6 +66,23 @@ def test_with_an_empty_output_folder_the_checkpoint_folder_is_delivered_each_fil
     assert artifacts(job.watch()) == {f"checkpoints/{n}": f"{n}\n" for n in range(1, 301)}
 
 
+@pytest.mark.slow
+def test_a_file_that_a_cancel_catches_in_its_rewrite_is_delivered_as_it_was(tmp_path):
+    job = local(f"""
+        echo whole | tee $DAYFLY_OUTPUT_DIR/best >$'caf\\xe9'; until [ -e {tmp_path}/go ]; do sleep 0.1; done
+        echo later >later
+        exec 3>$DAYFLY_OUTPUT_DIR/best 4>$'caf\\xe9'; echo to >&3; echo ready; sleep 600""")
+    job.launch()
+    until_stored(job, "output/best")
+    (tmp_path / "go").touch()
+    wait_for(lambda: "ready" in job.log())
+    assert artifacts(job.destroy()) == {
+        "best": "whole\n",
+        "workdir/caf%E9": "whole\n",
+        "workdir/later": "later\n",
+    }
+
+
 def test_a_damaged_result_does_not_hide_the_artifacts(tmp_path):
     job = local("echo m >$DAYFLY_OUTPUT_DIR/model; echo w >w")
     job.watch()
@@ -76,8 +93,9 @@ def test_a_damaged_result_does_not_hide_the_artifacts(tmp_path):
 
 def test_after_a_lost_machine_all_is_back_at_the_same_paths(tmp_path, home):
     job = local("""
-        echo "${DAYFLY_RESUMED:-no} $(pwd -P) $DAYFLY_OUTPUT_DIR $DAYFLY_CHECKPOINT_DIR" >>$DAYFLY_OUTPUT_DIR/lives
-        [ $DAYFLY_ATTEMPT = 1 ] || { cat best.pt $DAYFLY_CHECKPOINT_DIR/latest/w >$DAYFLY_OUTPUT_DIR/found; exit; }
+        out=$DAYFLY_OUTPUT_DIR
+        echo "${DAYFLY_RESUMED:-no} $(pwd -P) $out $DAYFLY_CHECKPOINT_DIR" >>$out/lives
+        [ $DAYFLY_ATTEMPT = 1 ] || { cat best.pt $DAYFLY_CHECKPOINT_DIR/latest/w >$out/found; exit; }
         echo best >best.pt; cd $DAYFLY_CHECKPOINT_DIR
         mkdir step-1; echo one >step-1/w; head -c 50000 /dev/zero >step-1/pad; ln -s $PWD/step-1 latest
         sleep 600""")
@@ -190,7 +208,7 @@ def test_a_job_that_fails_on_its_restore_falls_back_on_the_same_machine(tmp_path
             "one",
         ),
         (
-            "exec 3>model; (until [ -e ../reclaimed ]; do sleep 0.1; done;"
+            "exec 3>model; (until [ -e ${DAYFLY_METRICS_FILE%/*}/reclaimed ]; do sleep 0.1; done;"
             "echo two | tee optimizer >&3) & exec 3>&-",
             "two",
         ),

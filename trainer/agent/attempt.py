@@ -1,5 +1,6 @@
 """One attempt, top to bottom: claim, check, stage, set up, run, save. The bootstrap then ends the bill."""
 
+import contextlib
 import functools
 import signal
 import threading
@@ -298,6 +299,10 @@ class Attempt:
             return
         if taker:
             snapshots.restorer.put_back_outputs(snapshots.retries.until_done)
+        if taker and taker.observer.torn:
+            snapshot({})
+            with contextlib.suppress(DayflyError):  # they are then delivered as they are
+                taker.undo_torn_files()
         saver.store_outputs(self.volume.output, snapshot)
         saver.tree = taker.addressable() if taker else None
 

@@ -1,5 +1,6 @@
 """Puts the workdir and the inputs in place."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.volume import Volume
 
 _OUTAGE_SECONDS = 20 * 60  # a store that is down must not end a run that has trained for days
-_REFUSALS = 3  # waiting does not mend a wrong key, and the machine bills meanwhile
+_REFUSALS = 3  # waiting does not mend an input's wrong key, and the machine bills meanwhile
 T = TypeVar("T")
 
 
@@ -37,19 +38,18 @@ def stage(record: RunRecord, volume: Volume, journal: Journal) -> None:
     if size > (free := shutil.disk_usage(volume.inputs).free):
         what = f"the inputs need {format_bytes(size)}, and the machine has {format_bytes(free)} free"
         raise DayflyError(what, "Set a larger `disk`.")
-    patiently(
-        lambda: inputs.stage(record, volume.inputs, journal.moved, volume.settings().secrets_key), journal
-    )
+    secrets_key = volume.settings().secrets_key
+    patiently(lambda: inputs.stage(record, volume.inputs, journal.moved, secrets_key), journal, _REFUSALS)
 
 
-def patiently(action: Callable[[], T], journal: Journal) -> T:
+def patiently(action: Callable[[], T], journal: Journal, most_refusals: float = math.inf) -> T:
     give_up, refusals, pause = time.monotonic() + _OUTAGE_SECONDS, 0, 1
     while True:
         try:
             return action()
         except StoreError as error:
             refusals += is_refusal(error)
-            if refusals >= _REFUSALS or time.monotonic() > give_up:
+            if refusals >= most_refusals or time.monotonic() > give_up:
                 raise
             journal.say(f"{error.what}; trying again")
         time.sleep(pause)

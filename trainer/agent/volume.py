@@ -92,6 +92,9 @@ class Volume:
         draft.mkdir(mode=0o700)
         (draft / "machine").write_text(self.root.name)  # whose removal takes this folder too
         (self.root / "job").symlink_to(folder)
+        with contextlib.suppress(OSError):  # someone has deleted that machine's folder by hand
+            if not self.root.with_name((folder / "machine").read_text()).exists():
+                folder.rename(self.root / "job.left-behind")
         try:
             draft.rename(folder)
         except OSError:

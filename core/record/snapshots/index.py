@@ -12,6 +12,7 @@ from pydantic import AwareDatetime
 from dayfly.errors import RecordError, UsageError
 from dayfly.record.formats import FORMAT, Size, SnapshotLine, Stored, Tree
 from dayfly.record.run_record import END, INTENT, RunRecord, in_slot
+from dayfly.record.snapshots.trees import Doubt
 
 NAMES = ("snapshots.json", "snapshots.copy.json")  # one damaged object must not cost them all
 INHERITED = 0  # the slot that holds what `resume` copied from another run
@@ -24,7 +25,7 @@ class Snapshot(Stored):
     slot: Size
     save: Size  # counts the job's saves: snapshots between which files only grew have the same
     trees: tuple[Tree, ...]  # by node
-    doubt: str | None = None  # why it may hold half a save
+    doubt: Doubt | None = None  # why it may hold half a save
     # `pending`: the job had saved nothing since a restore. `failed`: and then it failed.
     state: Literal["kept", "pending", "failed"] = "kept"
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from dayfly.errors import DayflyError, RecordError
-from dayfly.record import files, formats
+from dayfly.record import artifacts, files, formats
 from dayfly.record.formats import Tree
 from dayfly.record.run_record import RunRecord
 from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import Index, Snapshot
-from dayfly.record.snapshots.trees import Entry
+from dayfly.record.snapshots.trees import NO_FILES, Entry
 
 
 class SupersededError(Exception):
@@ -73,18 +73,18 @@ class Ledger:
         return []
 
     def replace_tree(self, node: int, tree: Tree, doubt: str | None) -> None:
-        """Commits what a recovery found on one node's volume. The other nodes' trees may be older."""
-        spec = self.record.run.spec
-        each = list(next((one.trees for one in reversed(self.index.snapshots)), ()))
-        each += [Tree(files=0, bytes=0)] * (spec.nodes - len(each))
-        each[node] = tree
-        if any(other.files for other in each if other is not tree):
-            doubt = doubt or "its nodes were recovered one by one"
-        is_save = not (spec.nodes > 1 and self.index.snapshots and self.index.snapshots[-1].doubt)
-        snapshot = self.next(each, is_save, doubt=doubt)
-        self.commit(
-            index.retained((*self.index.snapshots, snapshot), spec.checkpoints.keep), self.index.notes
-        )
+        """Commits what a recovery found on one node's volume."""
+        state, before = self.record.state(), self.index.snapshots[-1:]
+        spec, ended = state.run.spec, state.tries[-1].nodes
+        known = {n: tree for one in before for n, tree in enumerate(one.trees)}
+        known |= artifacts.final_trees(state) | {node: tree}
+        each = [known.get(n, NO_FILES) for n in range(spec.nodes)]
+        for other, result in enumerate(one.result for one in ended):
+            if other != node and not (result and result.reason != "upload_failed"):
+                doubt = doubt or f"node {other} is not recovered"
+        snapshot = self.next(each, not (ended and before and before[0].doubt), doubt=doubt)
+        kept = index.retained((*self.index.snapshots, snapshot), spec.checkpoints.keep)
+        self.commit(kept, self.index.notes)
 
     def _keys_of(self, tree: Tree) -> set[str]:
         keys = self._keys[tree] = self._keys[tree] or trees.needed_by(self.record, tree)

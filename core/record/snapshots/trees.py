@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from dayfly.errors import RecordError
 from dayfly.record import files
@@ -18,6 +18,8 @@ from dayfly.record.run_record import RunRecord, in_slot
 
 WORK, OUTPUT, CHECKPOINTS = AREAS = ("work", "output", "checkpoints")
 Kind = Literal["file", "folder", "link", "deleted", "zip"]  # only format 1 has a `zip`, which is unpacked
+Doubt = Annotated[str, BeforeValidator(files.portable)]  # it may name a file
+NO_FILES = Tree(files=0, bytes=0)
 LIST = "files.jsonl.gz"
 _MAX_LINE_BYTES = 2**16
 

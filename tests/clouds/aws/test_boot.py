@@ -161,8 +161,8 @@ def test_a_failed_install_ends_its_own_bill_and_the_receipt_says_why(
 @pytest.mark.slow
 def test_a_spot_notice_lets_the_job_save_and_the_next_machine_resumes(aws, rehearse):
     script = """
-        if [ "$DAYFLY_ATTEMPT" = 2 ]; then cp "$DAYFLY_CHECKPOINT_DIR/step" "$DAYFLY_OUTPUT_DIR"; exit; fi
-        trap 'echo 7 > "$DAYFLY_CHECKPOINT_DIR/step"; exit' TERM
+        if [ "$DAYFLY_RESUMED" ]; then mv step "$DAYFLY_OUTPUT_DIR"; exit; fi
+        trap 'echo 7 >step; exit' TERM
         echo training
         while true; do sleep 0.2; done
     """

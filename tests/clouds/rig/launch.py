@@ -46,10 +46,18 @@ class Launch:
         self.record.write(in_slot(1, INTENT), self.intent)
         key = sealed.seal(self.record, secrets or {})
         self.boot = Boot(spec.storage, "job", 1, self.record.run.agent.sha256, life, key)
-        self.script = bootstrap(self.boot, Guest(GUEST_SH + guest_sh, access=ACCESS))
+        self.name, self._guest = "vm", Guest(GUEST_SH + guest_sh, access=ACCESS)
+        self.script = bootstrap(self.boot, self._guest)
+
+    def next_attempt(self):
+        times = {"created_at": formats.now(), "start_by": formats.now()}
+        self.name, self.intent = "vm-2", self.intent.model_copy(update={"slot": 2, "number": 2} | times)
+        self.record.write(in_slot(2, INTENT), self.intent)
+        self.script = bootstrap(replace(self.boot, slot=2), self._guest)
+        return self
 
     def with_cloud_init(self, booter):
-        return booter.boot("vm", cloud_config(self.script).encode())
+        return booter.boot(self.name, cloud_config(self.script).encode())
 
     def with_startup_script(self, booter):
         return booter.boot("vm", b"", startup_script=systemd_script(self.script).encode())

@@ -21,7 +21,7 @@ def test_a_warm_machine_runs_the_job_stores_its_outputs_and_ends_its_bill(booter
     (tmp_path / "rows").write_text("some rows")
     job = {
         "inputs": {"data": str(tmp_path / "rows")},
-        "setup": 'echo "$TOKEN $DAYFLY_INPUT_DIR $(which python)"',
+        "setup": 'echo "$TOKEN $DAYFLY_INPUT_DIR $DAYFLY_SCRATCH_DIR $(which python)"',
         "run": "cp $DAYFLY_INPUT_DIR/data $DAYFLY_OUTPUT_DIR",
     }
     scratch = "scratch_dir() { mount -t tmpfs tmpfs /mnt && echo /mnt; }"
@@ -29,7 +29,7 @@ def test_a_warm_machine_runs_the_job_stores_its_outputs_and_ends_its_bill(booter
     guest = run.with_cloud_init(booter)
     guest.wait()
     assert (run.result.status, run.artifact("data")) == ("succeeded", b"some rows"), run.log()
-    assert " /mnt/dayfly-inputs /var/lib/dayfly/venv/bin/python\n" in run.log()
+    assert " /mnt/dayfly-inputs /mnt/dayfly-scratch /var/lib/dayfly/venv/bin/python\n" in run.log()
     assert guest.read("/root/bill") == ENDED
     logged = run.log() + guest.console() + guest.read("/var/log/cloud-init.log").decode()
     assert [s for s in ("hush-hush", minio_server.SECRET_KEY, run.boot.secrets_key) if s in logged] == []

@@ -8,6 +8,7 @@ from tests import tools
 from tests.clouds.rig.launch import Launch
 from tests.clouds.rig.mirror import Registry
 from tests.harness import wait_for
+from tests.trainer.test_snapshots import stored
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
 AWKWARD = "a 'b' \"c\" $d `e` {{ f }} g=h é\n\n"
@@ -79,8 +80,27 @@ def test_a_shutdown_reaches_a_trainer_deep_in_an_amd_container_and_waits_for_it(
     guest.shutdown()
     guest.wait()
     assert run.result.reason == "provider_reclaimed"
-    assert run.artifact("model") == b"/dev/dri/renderD128\n/dev/kfd\n"
+    (model,) = stored(run).values()
+    assert run.record.store.get(model.parts[0].key(run.record)) == b"/dev/dri/renderD128\n/dev/kfd\n"
     assert "not reached" not in run.log()
+
+
+def test_a_container_is_snapshotted_while_it_runs_and_falls_back(booter, minio, registry):
+    script = """
+        echo "resumed ${DAYFLY_RESUMED:-no}"; echo s >$DAYFLY_SCRATCH_DIR/s
+        if [ "$DAYFLY_RESUMED" ]; then [ ! -e torn ]; exit; fi
+        echo w >whole; until [ -e /var/lib/dayfly/inputs/go ]; do echo line >>log; sleep 0.1; done
+        echo t >torn; echo ready; sleep 600"""
+    run = launch(minio, registry, {"run": script})
+    guest = run.with_cloud_init(booter)
+    run.wait_for("stored snapshot 1")
+    guest.run("touch /var/lib/dayfly/inputs/go")
+    run.wait_for("ready")
+    guest.shutdown()
+    guest.wait()
+    assert set(stored(run)) == {"work/whole", "work/log", "work/torn"}
+    run.next_attempt().with_cloud_init(booter).wait()
+    assert run.result.status == "succeeded" and run.log().count("resumed 1") == 2, run.log()
 
 
 def test_the_container_ends_when_the_agent_is_killed(booter, minio, registry):

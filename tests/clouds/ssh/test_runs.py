@@ -76,9 +76,9 @@ class TestOnABareHost:
             assert hidden not in env + log + preview
 
 
-def test_a_job_goes_on_from_its_checkpoint_after_a_reboot(job, sshd):
-    job["run"] = """cd "$DAYFLY_CHECKPOINT_DIR"; if [ -e step ]; then cp step "$DAYFLY_OUTPUT_DIR"; exit; fi
-        trap 'echo 7 >step; exit' TERM; echo started; sleep 600 & wait"""
+def test_a_job_goes_on_at_the_same_paths_after_a_reboot(job, sshd):
+    job["run"] = """if [ "$DAYFLY_RESUMED" ]; then cp "$(cat where)" "$DAYFLY_OUTPUT_DIR"; exit; fi
+        trap 'echo 7 >step; realpath step >where; exit' TERM; echo started; sleep 600 & wait"""
     run = Rehearsal(job)
     (first,) = run.launch().attempts
     wait_for(lambda: "started" in run.log())

@@ -132,7 +132,7 @@ class Changes:
         is_changed = bool(fresh) or entries != self.entries
         hold = Hold(self.watcher.root, self.scratch, {path: seen[path] for path in fresh}, self.watcher.marks)
         try:
-            hold.open_largest()
+            hold.open_most_at_risk()
             urgent = [path for path in fresh if path in spoilt or moments.is_restless(path)]
             if artifacts is None and not hold.copy(urgent) and (stuck := set(urgent).intersection(spoilt)):
                 hold.unchecked, doubt = stuck, f"there was no room to copy {min(stuck)}"

@@ -5,6 +5,7 @@ An open descriptor outlasts a delete or a rename. Only a copy outlasts a rewrite
 
 import contextlib
 import errno
+import heapq
 import os
 import shutil
 import tempfile
@@ -38,9 +39,11 @@ class Hold:
         self._spool: IO[bytes] | None = None
         self._spooled = 0
 
-    def open_largest(self) -> None:
-        """Those take the longest to read."""
-        for path in sorted(self.files, key=lambda path: -self.files[path].size)[:_MAX_OPEN]:
+    def open_most_at_risk(self) -> None:
+        """The largest take the longest to read, and the newest are the likeliest to go."""
+        largest = heapq.nlargest(_MAX_OPEN // 2, self.files, key=lambda path: self.files[path].size)
+        newest = heapq.nlargest(_MAX_OPEN // 2, self.files, key=lambda path: self.files[path].modified_ns)
+        for path in dict.fromkeys(largest + newest):
             self._open[path] = self._opened(path)
 
     def copy(self, paths: list[str]) -> bool:
@@ -97,9 +100,11 @@ class Hold:
         seen, now = self.files[path], os.fstat(descriptor)
         if path in self.unchecked or (now.st_size, now.st_mtime_ns) == (seen.size, seen.modified_ns):
             return
-        # An append in progress has moved the time, and not yet the size.
-        is_longer = now.st_size > seen.size or os.fstat(descriptor).st_size > seen.size
-        if not (is_longer and mark_of(descriptor, seen.size) == self._marks.get(path)):
+        # The size is asked anew, since an append moves the time before it.
+        if (
+            mark_of(descriptor, seen.size) != self._marks.get(path)
+            or os.fstat(descriptor).st_size <= seen.size
+        ):
             raise ChangedError(path)
 
 

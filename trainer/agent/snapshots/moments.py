@@ -37,6 +37,8 @@ class _File:
     is_emptied: bool = False
     is_bulk: bool = False
     open_since: float | None = None
+    was_closed: bool = False  # since it began
+    is_reopened: bool = False  # to append
     was_open_at_stop: bool = False
     is_cut_short: bool | None = None  # None until that is asked
 
@@ -73,7 +75,7 @@ class Moments:
     def see_open(self, inodes: Collection[int]) -> None:
         for file in self._files.values():
             if not (file.seen and file.seen.inode in inodes):
-                file.open_since = None
+                file.open_since, file.was_closed = None, True
             elif file.open_since is None:
                 file.open_since = self.now
 
@@ -96,7 +98,9 @@ class Moments:
         return not (self.has_rested or self.rest >= _STOP_REST_SECONDS) or self.flaw() is not None
 
     def grows(self, path: str) -> bool:
-        return path in self._files and self._files[path].grows
+        """Whether it is a log, and not a save that was slow to write."""
+        file = self._files.get(path)
+        return bool(file and file.grows and (file.is_reopened or file.open_since is not None))
 
     def is_rewritten(self, path: str) -> bool:
         return path in self._files and self._files[path].rewrites > 0
@@ -112,13 +116,22 @@ class Moments:
         found = [flaw for path, file in latest.items() if (flaw := self._flaw_of(path, file, wary))]
         return max([*found, *self._out_of_step(latest, wary)], key=lambda flaw: flaw.until, default=None)
 
+    def torn(self) -> set[str]:
+        """The files that are sure to be unfinished, as a log that is merely open is not."""
+        latest = self._latest().items()
+        return {
+            p
+            for p, f in latest
+            if self._flaw_of(p, f, False) and (f.is_cut_short or f.is_emptied or f.rewrites)
+        }
+
     def _see(self, change: Change, at: float) -> None:
         seen, before = change.seen, change.before
         file = self._files.get(change.path) or _File(seen, seen.modified_ns if seen else 0)
         passed, self.changed_at = at - file.changed, max(self.changed_at, at)
         if change.grew and seen and before:
             file.is_bulk = seen.size - before.size >= _BULK_BYTES_A_SECOND * max(passed, 0.25)
-            file.is_emptied = False
+            file.is_emptied, file.is_reopened = False, file.was_closed
             if file.is_bulk and self._is_latest(file):
                 self.active_at = max(self.active_at, at)
         else:
@@ -135,7 +148,7 @@ class Moments:
         file.rewrites += file.began > -math.inf
         file.began, file.before_ns, file.began_ns = at, file.began_ns, seen.modified_ns
         file.is_emptied, file.is_bulk = bool(before and before.size and not seen.size), False
-        file.was_open_at_stop = False
+        file.was_open_at_stop = file.was_closed = file.is_reopened = False
         if not before or before.inode != seen.inode or seen.size < before.size:
             file.open_since = None
 

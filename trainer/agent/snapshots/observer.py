@@ -12,7 +12,6 @@ from dayfly.trainer.agent.snapshots.changes import Capture, Changes
 from dayfly.trainer.agent.snapshots.hold import ChangedError
 from dayfly.trainer.agent.snapshots.moments import REST_SECONDS, Moments
 from dayfly.trainer.agent.snapshots.truncation import is_truncated
-from dayfly.trainer.agent.snapshots.watcher import LOOK_SECONDS
 
 LATEST_SECONDS = 240  # from a change to its snapshot, however the job behaves
 _SAVES_APART_SECONDS, _OTHERS_APART_SECONDS = 5, 20
@@ -34,13 +33,7 @@ class Observer:
         self._spoilt: set[str] = set()  # files that changed under a capture
         self._signalled_at: float | None = None
         self.end_doubt: str | None = None
-
-    def keep_looking(self) -> None:
-        pause = 0.0
-        while not self._over.wait(pause):
-            started = time.thread_time()
-            self.look()
-            pause = min(max(LOOK_SECONDS, 20 * (time.thread_time() - started)), 2)
+        self.torn: set[str] = set()  # the files that its end caught in a rewrite
 
     def look(self) -> None:
         with self._lock:
@@ -154,7 +147,7 @@ class Observer:
             self._look(whole=True)
             moments.see_open(())
             if code or signalled_at is not None:
-                self.end_doubt = (flaw := moments.flaw()) and flaw.why
+                self.end_doubt, self.torn = flaw.why if (flaw := moments.flaw()) else None, moments.torn()
             was_writing = moments.rest < 1 or (signalled_at is not None and moments.active_at > signalled_at)
             if was_killed and moments.events and was_writing:
                 self.end_doubt = self.end_doubt or "the job was killed as it wrote"

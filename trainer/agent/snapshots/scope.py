@@ -27,7 +27,7 @@ class Scope:
         if outputs is not None:
             from pathspec import GitIgnoreSpec
 
-            self._outputs = GitIgnoreSpec.from_lines(outputs)
+            self._outputs = GitIgnoreSpec.from_lines(outputs, backend="simple")  # the others need UTF-8
 
     def against(self, path: str, is_folder: bool) -> str | None:
         """Why it is not watched. A folder that `outputs` does not name may still hold a file that it does."""

@@ -60,7 +60,8 @@ def fallbacks(
             has = areas_of(start)
             if dropped in has and (met_existing_path or CHECKPOINTS in has):
                 found.append(Start(start.number, start.trees, areas, True))
-    return [*found, Start(is_fallback=True)] if kept.saves <= 1 else found
+    has_saved_twice = any(one.save > 1 and one.state == "kept" for one in kept.snapshots)
+    return found if has_saved_twice else [*found, Start(is_fallback=True)]
 
 
 def says_that_a_path_exists(output: bytes) -> bool:

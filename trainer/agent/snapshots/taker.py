@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from dayfly.errors import DayflyError
 from dayfly.record import artifacts
+from dayfly.record.fetch import Download
 from dayfly.record.formats import Tree
-from dayfly.record.snapshots import index
+from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import Index, Snapshot
 from dayfly.record.snapshots.ledger import Ledger, SupersededError
-from dayfly.record.snapshots.trees import OUTPUT, WORK, Entry, area_of
+from dayfly.record.snapshots.trees import NO_FILES, OUTPUT, WORK, Entry, area_of
 from dayfly.record.snapshots.writer import Source, Writer
 from dayfly.spec.units import format_bytes
 from dayfly.trainer.agent.journal import Journal
@@ -24,8 +24,10 @@ from dayfly.trainer.agent.snapshots.moments import REST_SECONDS
 from dayfly.trainer.agent.snapshots.observer import Observer
 from dayfly.trainer.agent.snapshots.restorer import Fetched
 from dayfly.trainer.agent.snapshots.team import Share, Team
+from dayfly.trainer.agent.snapshots.watcher import LOOK_SECONDS
 
-_NO_FILES = Tree(files=0, bytes=0)
+_COST_FACTOR = 20  # a pause is this many times what the work before it took
+_LONGEST_PAUSE_SECONDS = 1.5
 
 
 class Taker:
@@ -46,7 +48,7 @@ class Taker:
         self.record, self.node = ledger.record, journal.node
         self.writer = Writer(self.record, ledger.slot, retries.until_done, journal.sending)
         self.writer.follow(fetched.own)
-        self.tree = fetched.tree or _NO_FILES
+        self.tree = fetched.tree or NO_FILES
         self._entries: Sequence[Entry] = fetched.own
         self._trees = dict(enumerate(self.start.trees))  # each node's latest
         self._began, self._is_proven = time.monotonic(), not inherited.best_first
@@ -57,7 +59,7 @@ class Taker:
         self._is_flushed = False
 
     def begin(self, when_superseded: Callable[[], None]) -> None:
-        threading.Thread(target=self.observer.keep_looking, daemon=True).start()
+        threading.Thread(target=self._repeat, args=(self.observer.look, LOOK_SECONDS), daemon=True).start()
         threading.Thread(target=self._keep_storing, args=(when_superseded,), daemon=True).start()
 
     def take_if_due(self) -> None:
@@ -111,6 +113,22 @@ class Taker:
                 self.ledger.commit(kept, self.inherited.notes)
                 self.ledger.collect()
 
+    def undo_torn_files(self) -> None:
+        """After the last snapshot: a file that the end caught in a rewrite is delivered as it was."""
+        sound = next((one for one in reversed(index.read(self.record).snapshots) if not one.doubt), None)
+        before = (
+            trees.read(self.record, sound.trees[self.node]) if sound and self.node < len(sound.trees) else []
+        )
+        if whole := {e.path: e for e in before if e.kind == "file" and e.path in self.observer.torn}:
+            Download(self.record, self.observer.watcher.root, overwrite=True).get(
+                list(whole.values())
+            ).check()
+            self.observer.watcher.look(whole=True)
+            self.tree, self._entries = self.writer.store((whole.get(e.path, e) for e in self._entries), [])
+            self.journal.say(
+                f"the job ended as it rewrote {', '.join(whole)}: the version before is delivered"
+            )
+
     def addressable(self) -> Tree | None:
         """The last tree, with an object of its own for each file that the receipt will list."""
         entries, watcher = self._entries, self.observer.watcher
@@ -121,7 +139,7 @@ class Taker:
             if len(own) <= artifacts.MAX_LISTED:
                 wanted |= {e.path for e in own if not e.is_one_object and e.path in watcher.seen}
         if not wanted:
-            return self.tree if self.tree != _NO_FILES else None
+            return self.tree if self.tree != NO_FILES else None
         hold = Hold(watcher.root, watcher.root, {path: watcher.seen[path] for path in wanted}, {})
         sources = [Source(entry, hold.read, alone=True) for entry in entries if entry.path in wanted]
         return self.writer.store((entry for entry in entries if entry.path not in wanted), sources)[0]
@@ -131,20 +149,27 @@ class Taker:
         return [e for e in self._entries if e.is_one_object and e.parts[0][:2] == own]
 
     def _keep_storing(self, when_superseded: Callable[[], None]) -> None:
-        pause, said = 0.1, set[str]()
+        least = self.team.peers.pause if self.team and self.node else 0.1
+        try:
+            self._repeat(self.take_if_due, least)
+        except SupersededError:
+            when_superseded()
+
+    def _repeat(self, action: Callable[[], None], least: float) -> None:
+        """Whatever goes wrong once, the job's later work must still be stored."""
+        pause, said = 0.0, set[str]()
         while not self._over.wait(pause):
             started = time.thread_time()
             try:
-                self.take_if_due()
+                action()
+                pause = min(max(least, _COST_FACTOR * (time.thread_time() - started)), _LONGEST_PAUSE_SECONDS)
             except SupersededError:
-                return when_superseded()
-            except (OSError, DayflyError) as error:
-                if str(error) not in said:
-                    self.journal.say(f"cannot store a snapshot: {error}")
-                said.add(str(error))
-                self._over.wait(1)
-            least = self.team.peers.pause if self.team and not self._has_led else 0.1
-            pause = min(max(least, 20 * (time.thread_time() - started)), max(least, 1))
+                raise
+            except Exception as error:
+                if (text := f"WARNING: cannot take a snapshot: {error}") not in said and len(said) < 100:
+                    self.journal.say(text)
+                    said.add(text)
+                pause = _LONGEST_PAUSE_SECONDS
 
     def _leads(self) -> bool:
         if self.team and not self._has_led and self.team.leads:
@@ -214,14 +239,14 @@ class Taker:
 
     def _note(self, shares: dict[int, Share | None]) -> None:
         for node, share in shares.items():
-            if share and (share.tree != _NO_FILES or node not in self._trees):
+            if share and (share.tree != NO_FILES or node not in self._trees):
                 self._trees[node] = share.tree
             self._is_save |= bool(share and share.is_save)
             self._is_proven |= bool(share and share.proves)
 
     def _commit(self, shares: dict[int, Share | None], failed: bool, aloud: bool) -> None:
         self._note(shares)
-        ledger, each = self.ledger, tuple(self._trees.get(node, _NO_FILES) for node in range(len(shares)))
+        ledger, each = self.ledger, tuple(self._trees.get(node, NO_FILES) for node in range(len(shares)))
         doubts = ((node, share.doubt) for node, share in sorted(shares.items()) if share and share.doubt)
         doubt = next((f"node {node}: {why}" if self.team else why for node, why in doubts), None)
         state = "kept" if self._is_proven else "failed" if failed else "pending"
@@ -229,21 +254,23 @@ class Taker:
             (one.trees, one.state) == (each, state) and one.doubt in (doubt, None)
             for one in ledger.index.snapshots[-1:]
         )
-        if is_known or each == self.start.trees or all(tree == _NO_FILES for tree in each):
+        if is_known or each == self.start.trees or all(tree == NO_FILES for tree in each):
             return
         notes = (*self.inherited.notes, *filter(None, [None if failed else self.start.note]))
-        snapshot = ledger.next(each, self._is_save and self._is_proven, doubt=doubt, state=state)
-        kept = (*self._pinned(), snapshot)
+        snapshot = ledger.next(each, self._is_save, doubt=doubt, state=state)
+        pinned = [] if self._is_proven else self._pinned()
+        own = [] if failed else [one for one in self._course() if one not in pinned and one.trees != each]
         if self._is_proven:
-            others = [one for one in self._proven() if one.trees != each]
-            kept = index.retained([*others, snapshot], self.record.run.spec.checkpoints.keep)
+            own = [one.model_copy(update={"state": "kept"}) for one in own]
+        kept = (*pinned, *index.retained([*own, snapshot], self.record.run.spec.checkpoints.keep))
+        kept = tuple(sorted(kept, key=lambda one: one.number))
         ledger.commit(kept, notes)
         ledger.collect(self._trees.values())
-        self._is_save = self._is_save and not self._is_proven
+        self._is_save = False
         if self._saved_ns:
             self.journal.timesheet.saved(self._saved_ns)
         is_news = len(kept) == 1 or doubt != kept[-2].doubt or snapshot.save > kept[-2].save
-        if aloud and (is_news or (not self._is_proven and kept[-2].slot != ledger.slot)):
+        if aloud and is_news:
             self.journal.say(_stored(snapshot))
 
     def _pinned(self) -> list[Snapshot]:
@@ -257,10 +284,10 @@ class Taker:
             or (one.state, one.slot) == ("failed", self.ledger.slot)
         ]
 
-    def _proven(self) -> list[Snapshot]:
-        """Without those that were passed over for this start: the job has taken another course."""
+    def _course(self) -> list[Snapshot]:
+        """Those that led here: not the ones that were passed over for this start."""
         return [
-            one.model_copy(update={"state": "kept"})
+            one
             for one in self.ledger.index.snapshots
             if one.state != "failed" and not self.start.number < one.number <= self.inherited.count
         ]

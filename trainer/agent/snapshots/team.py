@@ -4,6 +4,7 @@ import time
 
 from dayfly.record.formats import Stored, Tree
 from dayfly.record.run_record import in_slot
+from dayfly.record.snapshots.trees import NO_FILES, Doubt
 from dayfly.trainer.agent.peers import Peers
 from dayfly.trainer.agent.retries import Retries
 
@@ -20,8 +21,8 @@ class Request(Stored):
 class Share(Stored):
     """One node's part in a snapshot."""
 
-    tree: Tree = Tree(files=0, bytes=0)
-    doubt: str | None = None
+    tree: Tree = NO_FILES
+    doubt: Doubt | None = None
     is_save: bool = False
     proves: bool = False  # the job has saved since its restore
     active_at: float = 0  # its job's last event, by the store's clock
@@ -72,5 +73,5 @@ class Team:
                 return share
             if is_gone:
                 has_saves = peer.presence and peer.presence.has_saves
-                return Share(doubt="it went without storing its part", answers=None) if has_saves else None
+                return Share(doubt="it went without storing its part") if has_saves else None
             time.sleep(self.peers.pause)

@@ -237,7 +237,10 @@ class Watcher:
         try:
             with Path(self._prefix + path).open("rb", buffering=0) as file:
                 self.marks[path] = mark_of(file.fileno(), seen.size)
-                is_longer = before and before.inode == seen.inode and before.size < seen.size
+                # Asked anew, since an append moves the time before the size.
+                is_longer = (
+                    before and before.inode == seen.inode and before.size < os.fstat(file.fileno()).st_size
+                )
                 return bool(before and is_longer and mark_of(file.fileno(), before.size) == earlier)
         except OSError:
             return False
