@@ -4,9 +4,11 @@ import io
 import json
 import pickle
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
+from dayfly.trainer.agent.snapshots import notices, watcher
 from dayfly.trainer.agent.snapshots.truncation import is_truncated
 
 
@@ -66,6 +68,13 @@ def test_a_pause_between_two_files_does_not_mix_two_saves(run, pause, between):
             machine.write({"work/optimizer.pt": f"{number}"})
     found = run.boot().files
     assert found["work/model.pt"] == found["work/optimizer.pt"] and int(found["work/model.pt"]) >= rounds / 2
+
+
+def test_processes_may_write_their_files_in_any_order(run):
+    machine = run.boot()
+    for number, ranks in enumerate(("012", "210", "102", "201")):
+        machine.save({f"work/rank-{rank}": str(number) for rank in ranks})
+        assert (run.snapshots[-1].number, run.snapshots[-1].doubt) == (number + 1, None)
 
 
 def test_of_two_rests_the_longer_ends_a_save_under_new_names(run):
@@ -161,12 +170,24 @@ def test_whatever_the_job_does_changes_are_committed_within_five_minutes(run, wa
     assert run.snapshots
 
 
-def test_a_change_among_many_idle_files_is_committed_within_30_seconds(run):
-    machine = run.boot({f"work/data/{number // 100}/{number}": "x" for number in range(6_000)})
+@pytest.mark.parametrize("is_notified", [True, False])
+def test_changes_among_many_idle_files_are_committed_within_30_seconds(run, monkeypatch, is_notified):
+    for name, value in (("_SMALL", 10), ("_LEAST_SHARE", 1)):
+        monkeypatch.setattr(watcher, name, value)
+    monkeypatch.setattr(notices, "sys", SimpleNamespace(platform="linux" if is_notified else "darwin"))
+    made = {f"work/data/{number // 20}/{number}": "x" for number in range(600)}
+    machine, data = run.boot(made), run.folder / "machine-1/work/data"
     machine.rest(1)
-    machine.write({"work/data/31/3100": "changed", "work/data/59/new": "new"})
+    machine.write({"work/data/15/310": "changed", "work/data/29/new/file": "new", "work/data/0/0": None})
+    (data / "3").rename(data / "moved")
+    machine.write({"work/data/3/60": "in a new folder of that name"})
     machine.rest(29)
-    assert [one.line.files for one in run.snapshots] == [2]
+    assert machine.taker.observer.watcher.is_notified == is_notified
+    machine.write(
+        {"work/data/moved/61": "changed", "work/data/3/60": "again", "work/data/29/new/file": "too"}
+    )
+    machine.rest(29)
+    assert run.boot(made).files == machine.files
 
 
 def test_a_doubt_may_name_a_file_that_is_not_utf_8(run):

@@ -40,6 +40,7 @@ class Journal:
         self.moved_bytes = self.log_bytes = self._file_bytes = 0
         self._spool = os.open(volume.root / "spool.log", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._unspooled = bytearray()
+        self._ends_line = True
         self.last_output = b""  # of the job
         volume.metrics.touch()
         self._metrics_file, self._metrics_read = volume.metrics, 0
@@ -50,10 +51,12 @@ class Journal:
         self._sending, self._writing = threading.Lock(), threading.Lock()
 
     def say(self, text: str) -> None:
-        self.append(f"dayfly: {self.redactor.text(text)}\n".encode())
+        """On a line of its own, even after a progress bar."""
+        self.append((b"" if self._ends_line else b"\n") + f"dayfly: {self.redactor.text(text)}\n".encode())
 
     def append(self, data: bytes) -> None:
         with self._writing:
+            self._ends_line = data.endswith(b"\n") if data else self._ends_line
             if not self._unspooled:
                 with contextlib.suppress(OSError):
                     data = data[os.write(self._spool, data) :]

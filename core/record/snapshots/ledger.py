@@ -1,7 +1,7 @@
 """Committing snapshots. Only after a commit is anything deleted."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from dayfly.errors import DayflyError, RecordError
@@ -52,10 +52,10 @@ class Ledger:
         self.retry(write)
         self.index = new
 
-    def collect(self, latest: Iterable[Tree] = ()) -> None:
+    def collect(self, latest: Iterable[Tree] = (), known: Mapping[Tree, set[str]] = {}) -> None:
         """Deletes what only dropped trees named. The nodes build on their `latest`, committed or not."""
         live = {*_trees_of(self.index), *latest}
-        self._keys = dict.fromkeys(live) | self._keys
+        self._keys = {**dict.fromkeys(live), **self._keys, **known}
         with contextlib.suppress(DayflyError, SupersededError):  # it is tried again after the next commit
             for tree in self._keys.keys() - live:
                 self._garbage |= self._keys_of(tree)

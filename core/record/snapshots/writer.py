@@ -44,6 +44,7 @@ class Writer:
         self._by_path: dict[str, Entry] = {}
         self._by_digest: dict[str, Entry] = {}
         self._sizes: set[int] = set()
+        self.needed: dict[Tree, set[str]] = {}  # the keys of the last tree
         self._unlisted: set[str] = set()  # keys that no tree names yet
 
     def follow(self, entries: Iterable[Entry]) -> None:
@@ -68,7 +69,8 @@ class Writer:
         tree: Tree = self.retry(lambda: trees.write(self.record, place, entries, data))
         self.sending(len(data))(len(data))
         self.follow(entries)
-        self._unlisted -= trees.needed_by(self.record, tree, entries)
+        self.needed = {tree: trees.needed_by(self.record, tree, entries)}
+        self._unlisted -= self.needed[tree]
         with contextlib.suppress(DayflyError):  # it is tried again
             files.in_parallel(list(self._unlisted), lambda key: 0, self.record.store.delete)
             self._unlisted.clear()

@@ -10,7 +10,7 @@ from pathlib import Path
 from dayfly.cloud_init.downloads import PYTHON_VERSION
 from tests import tools
 
-NEEDED = ("cryptography", "obstore", "pathspec", "psutil", "pydantic")
+NEEDED = ("cryptography", "inotify_simple", "obstore", "pathspec", "psutil", "pydantic")
 REQUIREMENTS = tools.ROOT / "cloud-init/agent-requirements.txt"
 GLIBC_MINORS = (28, 39)  # the wheels that the oldest and the newest host image prefer
 

@@ -47,6 +47,10 @@ class _File:
         """It changes at nearly every look, which says nothing about saves."""
         return len(self.recent) == _BUSY_CHANGES and self.recent[-1] - self.recent[0] < _BUSY_SECONDS
 
+    def has_left_behind(self, other: "_File") -> bool:
+        """Not one that was written just before it: several processes may save in any order."""
+        return self.before_ns <= other.began_ns < self.began_ns - (self.began_ns - self.before_ns) // 20
+
     @property
     def grows(self) -> bool:
         return self.changed - self.began >= _LASTING_SECONDS and not (self.is_bulk or self.rewrites)
@@ -205,5 +209,5 @@ class Moments:
             for first, leader in [pair for pair in rewritten if pair[0] in latest][-_COMPARED:]
             # In the second round it is not yet known which files take turns.
             for path, file in (written if wary and leader.rewrites == 1 else rewritten)
-            if leader.first_ns < file.first_ns and leader.before_ns <= file.began_ns < leader.began_ns
+            if leader.first_ns < file.first_ns and leader.has_left_behind(file)
         ]

@@ -15,8 +15,8 @@ from dayfly.trainer.agent.snapshots.truncation import is_truncated
 
 LATEST_SECONDS = 240  # from a change to its snapshot, however the job behaves
 _SAVES_APART_SECONDS, _OTHERS_APART_SECONDS = 5, 20
-_COST_FACTOR = 60  # a pause is this many times what the work before it took
-_SMALL_TREE, _WHOLE_LOOK_SECONDS = 5_000, 10
+_COST_FACTOR = 100  # a pause is this many times what the work before it took
+_WHOLE_LOOK_SECONDS = 10
 
 
 class Observer:
@@ -64,8 +64,10 @@ class Observer:
         with self._lock:
             if self._over.is_set() or not self._is_fit():
                 return None
-            started, is_small = time.thread_time(), len(self.watcher.seen) <= _SMALL_TREE
-            if is_small or self._is_past(self._whole_at, _WHOLE_LOOK_SECONDS):
+            started, is_small = time.thread_time(), self.watcher.is_small
+            if is_small or (
+                not self.watcher.is_notified and self._is_past(self._whole_at, _WHOLE_LOOK_SECONDS)
+            ):
                 self._look(whole=True)
                 self._whole_at = time.monotonic()
             try:
@@ -113,7 +115,7 @@ class Observer:
         give_up = time.monotonic() + patience
 
         def is_time() -> bool:
-            self._look(whole=len(self.watcher.seen) <= _SMALL_TREE)
+            self._look(whole=self.watcher.is_small)
             self._see_open()
             return not self.moments.is_saving or time.monotonic() > give_up
 

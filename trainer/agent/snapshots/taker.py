@@ -198,7 +198,7 @@ class Taker:
             if not is_overdue:
                 self._note(shares | others)
                 observer.not_committed(since)
-                return self.ledger.collect(self._trees.values())
+                return self.ledger.collect(self._trees.values(), self.writer.needed)
             others[late[0]] = (others[late[0]] or Share()).model_copy(update={"doubt": "it was a save ahead"})
         return self._commit(shares | others, failed=False, aloud=True)
 
@@ -265,7 +265,7 @@ class Taker:
         kept = (*pinned, *index.retained([*own, snapshot], self.record.run.spec.checkpoints.keep))
         kept = tuple(sorted(kept, key=lambda one: one.number))
         ledger.commit(kept, notes)
-        ledger.collect(self._trees.values())
+        ledger.collect(self._trees.values(), self.writer.needed)
         self._is_save = False
         if self._saved_ns:
             self.journal.timesheet.saved(self._saved_ns)

@@ -1,6 +1,7 @@
 """The job's folders as they stand, and what has changed since the last look.
 
-Each look visits the paths that changed lately and a share of the rest, so idle files cost little.
+Each look visits the paths that changed lately, or in a large tree those that the kernel reports, and a share
+of the rest. So idle files cost little.
 """
 
 import collections
@@ -15,12 +16,14 @@ from typing import Literal, NamedTuple
 
 from dayfly.record.files import folders_of
 from dayfly.record.snapshots.trees import AREAS, WORK, area_of
+from dayfly.trainer.agent.snapshots.notices import Notices
 from dayfly.trainer.agent.snapshots.scope import Scope
 
 MAX_FILES = 1_000_000
 CROWDED = "too many files"
 LOOK_SECONDS = 0.3
-SWEEP_SECONDS = 20  # in which every path is visited
+_SWEEP_SECONDS, _NOTIFIED_SWEEP_SECONDS = 20, 200  # in which every path is visited
+_SMALL = 3_000
 _LEAST_SHARE, _RECENT, _MARKED = 200, 200, 2_000
 _MARK_BYTES = 4096
 
@@ -67,20 +70,38 @@ class Watcher:
         self._turns: Iterator[str] = iter(())
         self._changes: list[Change] = []
         self._looked_at = time.monotonic()
-        self._is_whole = False
+        self._notices: Notices | None = None
+
+    @property
+    def is_small(self) -> bool:
+        """If so, a whole look takes only milliseconds."""
+        return len(self.seen) <= _SMALL
+
+    @property
+    def is_notified(self) -> bool:
+        return self._notices is not None and self._notices.complete
 
     def look(self, whole: bool = False) -> list[Change]:
-        self._changes, self._is_whole = [], whole
+        if self._notices is None and not self.is_small:
+            self._notices, whole = Notices(), True
+            for folder in self._names:
+                self._notices.watch(self._prefix, folder)
+        noticed = self._notices.read() if self._notices else {}
+        self._changes, whole = [], whole or noticed is None
         passed, self._looked_at = min(time.monotonic() - self._looked_at, 0.5), time.monotonic()
-        recent = dict.fromkeys((*AREAS, *self._recent))
-        for path in recent:
-            self._visit(path, True)
+        recent = dict.fromkeys(AREAS if self.is_notified else (*AREAS, *self._recent), False) | (
+            noticed or {}
+        )
+        for path, has_new_names in recent.items():
+            self._visit(path, has_new_names or len(self._names.get(path, ())) < _RECENT)
         prompt = len(self._changes)
-        count = max(_LEAST_SHARE, int(len(self.seen) * passed / SWEEP_SECONDS))
+        # Notices miss only what is written through a memory map, or by another computer.
+        period = _NOTIFIED_SWEEP_SECONDS if self.is_notified else _SWEEP_SECONDS
+        count = max(_LEAST_SHARE, int(len(self.seen) * passed / period))
         for path in list(self.seen) if whole else self._share(count):
-            if path not in recent:
-                self._visit(path, False)
-        longest = min(len(self.seen) // _LEAST_SHARE * LOOK_SECONDS, SWEEP_SECONDS)
+            if path not in recent or (whole and path in self._names):
+                self._visit(path, whole)
+        longest = 0 if self.is_notified else min(len(self.seen) // _LEAST_SHARE * LOOK_SECONDS, period)
         changes = [*self._changes[:prompt], *(_aged(change, longest) for change in self._changes[prompt:])]
         self._changes = []
         return self._remember(changes)
@@ -97,7 +118,8 @@ class Watcher:
             share = list(itertools.islice(self._turns, count))
         return share
 
-    def _visit(self, path: str, is_recent: bool) -> None:
+    def _visit(self, path: str, lists: bool) -> None:
+        """`lists`: a folder even if it has its old time, as after two changes in one tick of the clock."""
         before = self.seen.get(path)
         if before is None and path not in AREAS:
             return
@@ -116,8 +138,11 @@ class Watcher:
             self._add(path, seen)
         elif seen and seen.kind == "folder":
             self.seen[path] = seen
-            # Two changes within one tick of the clock leave a folder the same time.
-            if seen != before or self._is_whole or (is_recent and len(self._names[path]) < _RECENT):
+            if self._notices and before and seen.inode != before.inode:  # nothing in it was reported
+                self._notices.watch(self._prefix, path)
+                for name in list(self._names[path]):
+                    self._visit(f"{path}/{name}", True)
+            if seen != before or lists:
                 self._list(path)
         elif seen and seen != before:
             self.seen[path] = seen
@@ -134,6 +159,8 @@ class Watcher:
         self._changes.append(Change(path, None, seen))
         if seen.kind == "folder":
             self._names[path] = set()
+            if self._notices:
+                self._notices.watch(self._prefix, path)
             self._list(path)
 
     def _list(self, folder: str) -> None:
