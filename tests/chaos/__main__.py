@@ -27,8 +27,8 @@ def _seeds(_context, _option, text):
 
 
 @click.command()
-@click.option("--tier", type=click.Choice(list(TIERS)), help="Default: both.")
-@click.option("--seeds", callback=_seeds, metavar="N[-M]", help="Default: 0-999 simulated, 0-39 real.")
+@click.option("--tier", type=click.Choice(list(TIERS)), help="Default: all.")
+@click.option("--seeds", callback=_seeds, metavar="N[-M]", help="Default: 0-999, 0-199 kills, 0-39 real.")
 @click.option(
     "--provider", "providers", type=click.Choice(sorted(SITES)), multiple=True, help="Only its seeds."
 )
@@ -42,7 +42,7 @@ def main(tier, seeds, providers, jobs, verbose, out, merge):
         (name, seed)
         for name in ([tier] if tier else TIERS)
         for seed in seeds or range(TIERS[name].seeds)
-        if not providers or provider_of(seed) in providers
+        if not providers or provider_of(name, seed) in providers
     ]
     if not plays:
         raise click.UsageError("none of these seeds is on that provider")

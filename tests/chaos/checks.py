@@ -1,15 +1,9 @@
-"""The four checks. Each gives its findings in words, and none takes dayfly's word for what happened."""
+"""The checks on machines and money. Each gives its findings in words, and none takes dayfly's word."""
 
 import math
 import os
-import tempfile
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
-
-from dayfly.errors import DayflyError
-from dayfly.record import artifacts
-from tests.chaos.witness import newest_in
 
 ROUNDING_USD = Decimal("0.00005")  # a receipt's items have four decimals
 API_FAULTS = {"500", "429", "api outage"}
@@ -21,25 +15,6 @@ def leaks(site, named, is_open):
     found = [f"{id} is kept, and not named" for id, name in kept.items() if not any(name in n for n in named)]
     left = {*site.meter.billing(), *([] if kept or is_open else map(str, site.everything()))}
     return found + [f"{id} is still there" for id in sorted(left - kept.keys())]
-
-
-def lost_checkpoints(witness, records):
-    found = []
-    for life in witness.lives:
-        if life.found < life.owed or not life.whole:
-            found.append(f"step {life.owed} was committed, and a job got {_step(life.found, life.whole)}")
-    for record in records:
-        owed = witness.committed.get(record.run_id, 0)
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                artifacts.download(record, Path(folder), checkpoints=True)
-            except DayflyError as error:
-                found.append(f"step {owed} was committed, and cannot be restored: {error.what}")
-                continue
-            step, whole = newest_in(Path(folder))
-        if step < owed or not whole:
-            found.append(f"step {owed} was committed, and the store gives {_step(step, whole)}")
-    return found
 
 
 def run_twice(witness):
@@ -86,7 +61,3 @@ def bill(site, witness, receipts):
     gap = sum(receipt.cost.total_usd for receipt in receipts) - meter.total()
     dearest = max((item.hourly for item in meter.items), default=0)
     return Bill(gap, increments, unseen, dearest)
-
-
-def _step(step, whole):
-    return f"step {step}" if whole else f"a torn step {step}"

@@ -4,22 +4,31 @@ import time
 import traceback
 
 from tests.chaos.real.stage import Real
-from tests.chaos.scenario import draw
+from tests.chaos.scenario import draw, draw_kills
 from tests.chaos.simulated.stage import Simulated
 from tests.chaos.sites import SITES
 from tests.chaos.story import Story
 
-TIERS = {stage.tier: stage for stage in (Simulated, Real)}
+
+class Kills(Simulated):
+    """The scenarios of the snapshots' property test."""
+
+    tier, seeds = "kills", 200
 
 
-def provider_of(seed):
-    return sorted(SITES)[seed % len(SITES)]
+TIERS = {stage.tier: stage for stage in (Simulated, Kills, Real)}
+
+
+def provider_of(tier, seed):
+    return draw_kills(seed).provider if tier == Kills.tier else sorted(SITES)[seed % len(SITES)]
 
 
 def play(tier, seed, folder, *, verbose=False, scenario=None):
     """`tier(folder, verbose)` makes a stage. `scenario` takes the place of what the seed would draw."""
     started, stage = time.monotonic(), tier(folder, verbose)
-    scenario = scenario or draw(seed, SITES[provider_of(seed)], stage)
+    if scenario is None:
+        site = SITES[provider_of(stage.tier, seed)]
+        scenario = draw_kills(seed) if stage.tier == Kills.tier else draw(seed, site, stage)
     site = SITES[scenario.provider](stage, scenario)
     story = Story(stage, site, scenario)
     try:

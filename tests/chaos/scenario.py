@@ -3,6 +3,9 @@
 import random
 from dataclasses import dataclass
 
+from tests.chaos import plans
+from tests.chaos.job import Plan
+
 EVENTS = ("start", "up", "boot", "job", "saving", "destroy")
 _ON_A_MACHINE = ("boot", "job", "job", "job", "saving")
 _WITH_AN_API = ("start", "up", "up", "job", "saving", "saving", "destroy")
@@ -44,6 +47,7 @@ class Fault:
     share: float  # of the phase that the event begins
     seconds: int  # how long it lasts, if it does
     times: int  # how many requests it hits, if it counts them
+    delay: float = 0  # in seconds, for a scripted fault that must meet the job at one point
 
     def __str__(self):
         lasting = f" for {self.seconds} s" if KINDS[self.kind].lasts else ""
@@ -62,10 +66,13 @@ class Scenario:
     quirk: int  # chooses among the ways in which a site may behave
     pause: int  # seconds from the launcher's end to the last command
     last: str  # reap or destroy
+    plan: Plan
+    has_large_files: bool = False  # in process: every file is slow to upload, and too large to copy aside
 
     def __str__(self):
         faults = "; ".join(map(str, self.faults))
-        return f"seed {self.seed}, {self.provider} {self.market}: {faults}; {self.last} after {self.pause} s"
+        where, end = f"{self.provider} {self.market}", f"{self.last} after {self.pause} s"
+        return f"seed {self.seed}, {where}, {self.plan.words}: {faults}; {end}"
 
 
 def draw(seed, site, stage):
@@ -105,4 +112,19 @@ def draw(seed, site, stage):
         quirk=dice.randrange(6),
         pause=dice.choice(stage.pauses),
         last=dice.choice(("reap", "destroy")),
+        plan=plans.draw_plan(seed, stage.pace),
+        has_large_files=dice.random() < 0.25,
+    )
+
+
+def draw_kills(seed):
+    """A more varied job, whose machines go with and without notice. Nothing else goes wrong."""
+    dice, is_long = random.Random(f"kills {seed}"), seed % 8 == 7
+    plan = plans.draw_plan(seed, plans.LONG if is_long else plans.VARIED)
+    faults = []
+    for start in range(1, 1 if is_long else dice.randint(2, 4)):  # a long job shows how soon it is stored
+        kind, share = dice.choice(("machine killed", "reclaim")), round(dice.random() / start, 2)
+        faults.append(Fault(kind, "", "job", start, share, 0, 1))
+    return Scenario(
+        seed, "gcp", tuple(faults), "spot", False, False, 0, 0, "destroy", plan, dice.random() < 0.4
     )

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from dayfly.record.files import portable
 from tests import minio, sandbox
+from tests.chaos.job import contents, scan
 from tests.chaos.witness import Witness
 
 
@@ -42,7 +44,7 @@ class Stage:
 
     def __init__(self, folder, verbose=False):
         self.folder, self.verbose = folder, verbose
-        self.closing, self.witness = contextlib.ExitStack(), Witness(self.now)
+        self.closing, self.witness = contextlib.ExitStack(), Witness(self.now, self.log)
         self._faults, self._events, self._computers = [], collections.Counter(), 0
         self._countdowns, self._counting = [], threading.Lock()
         folder.mkdir()
@@ -56,8 +58,16 @@ class Stage:
         (folder / "workdir").mkdir()
 
     def job(self, site, scenario, run):
+        """Fills the workdir, and gives the spec."""
+        plan, workdir = scenario.plan, self.folder / "workdir"
+        for path, size in plan.uploads.items():
+            (place := workdir / path.removeprefix("work/")).parent.mkdir(parents=True, exist_ok=True)
+            place.write_bytes(contents(path, "uploaded", size))
+        self.plan = self.witness.plan = plan
+        # The workdir travels as a zip, in which a name that is not UTF-8 has its odd bytes spelled out.
+        self.witness.uploaded = {portable(path): value for path, value in scan({"work": workdir}).items()}
         usual = {"name": "chaos", "provider": site.name, "market": scenario.market, "secrets": ["TOKEN"]}
-        places = {"storage": site.storage(), "workdir": str(self.folder / "workdir")}
+        places = {"storage": site.storage(), "workdir": str(workdir), "checkpoints": {"keep": plan.keep}}
         return usual | places | {"run": run, "limits": {"duration": "2h", "queue": "2m"}} | site.spec
 
     def lose_computer(self):

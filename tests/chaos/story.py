@@ -8,7 +8,8 @@ from dayfly.components import registry
 from dayfly.record.run_record import RUN, RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from tests.chaos import checks
+from tests.chaos import checks, job
+from tests.chaos.history import History
 from tests.chaos.sites.site import Trouble
 
 SILENCE_SECONDS = 32 * 60  # after which a hung machine no longer passes for a healthy one
@@ -22,10 +23,13 @@ class Outcome:
     scenario: str
     last: str
     fired: list = field(default_factory=list)  # the kinds of fault that took effect
-    findings: dict = field(default_factory=dict)  # by check: leaked, lost, twice, receipt or other
+    findings: dict = field(default_factory=dict)  # by check: leaked, lost, late, twice, receipt or other
     left: str = ""  # why the last command rightly left something, which `destroy --discard` then removed
     machines: int = 0
-    restores: int = 0  # jobs that were owed a checkpoint
+    snapshots: int = 0
+    restores: int = 0  # jobs that were given a snapshot
+    torn: int = 0  # those that failed on it
+    given_up: int = 0  # runs that ended so, since no snapshot that was kept had a whole save
     undated_seconds: float | None = None  # the receipt's shortfall, if only an undated end explains it
     seconds: float = 0
 
@@ -63,6 +67,8 @@ class Story:
         return not is_busy and all(map(self.witness.is_closed, list(self.witness.written)))
 
     def _strike(self, fault):
+        if fault.delay:
+            self.stage.sleep(fault.delay)
         if not self.calm and (did := self._inject(fault)):
             self.stage.log(f"FAULT {fault}")
             self.troubles.append((fault.kind, Trouble(hits=1) if did is True else did))
@@ -178,13 +184,12 @@ class Story:
         return guest.running and self.stage.now() - self.hung_at.get(guest, math.inf) < SILENCE_SECONDS
 
     def _note_outputs(self):
-        """A job that finished on a sound machine has its model in the store, or on a kept volume."""
+        """A job that finished on a sound machine has its files in the store, or on a kept volume."""
         if self.doomed or self.site.kept() or not registry.provider(self.site.name).traits.keeps_volumes:
             return
-        for life in self.witness.lives:
-            stored = any(name.endswith("artifacts/model") for name in self.witness.written[life.run_id])
-            if life.finished and not stored and not any(guest.running for guest in self.stage.booter.guests):
-                self._note("other", ["the job finished, and its model is neither stored nor kept"])
+        if not any(guest.running for guest in self.stage.booter.guests):
+            for run_id in list(self.witness.runs):
+                self._note("lost", History(self.witness, run_id, self.scenario.plan).unstored())
 
     def _judge(self):
         site, witness, outcome, records = self.site, self.witness, self.outcome, self._records()
@@ -197,14 +202,24 @@ class Story:
             outcome.undated_seconds = -bill.seconds
         self.stage.wait(lambda: False, self.stage.afterwards)  # for an order that was still on its way
         self._note("leaked", checks.leaks(site, [], is_open=False))
-        self._note("lost", checks.lost_checkpoints(witness, records))
+        for record in records:
+            self._judge_files(History(witness, record.run_id, self.scenario.plan), record)
         self._note("twice", checks.run_twice(witness))
         self._note("other", self.stage.crashes())
         outcome.fired = [kind for kind, trouble in self.troubles if trouble.hits]
         if not outcome.fired and not any(life.finished for life in witness.lives):
             self._note("other", [f"no fault struck, and the job did not finish: {self.commands[0].said}"])
         outcome.machines = sum(item.kind == "compute" for item in site.meter.items)
-        outcome.restores = sum(life.owed > 0 for life in witness.lives)
+        outcome.restores = sum(life.found != witness.uploaded for life in witness.lives)
+        outcome.torn = sum(life.code == job.TORN for life in witness.lives)
+
+    def _judge_files(self, history, record):
+        self._note("lost", history.lost(record))
+        can_store = {fault.kind for fault in self.scenario.faults}.isdisjoint({"store outage", "full disk"})
+        if can_store and not self.stage.is_real:
+            self._note("late", history.late())
+        self.outcome.snapshots += len(history.snapshots)
+        self.outcome.given_up += history.has_given_up
 
     def _log_bills(self, receipts):
         began = self.stage.began

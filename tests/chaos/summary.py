@@ -7,7 +7,8 @@ from tests.chaos.scenario import KINDS
 
 CHECKS = {
     "leaked": "seeds with a leaked resource",
-    "lost": "seeds with a lost committed checkpoint",
+    "lost": "seeds with a lost file",
+    "late": "seeds with a late snapshot",
     "twice": "seeds with a job run twice at once",
     "receipt": "receipts off the meter, unexplained",
     "other": "seeds with another finding",
@@ -41,7 +42,10 @@ def _table(tier, outcomes):
         ["---"] * (len(providers) + 2),
         row("seeds", lambda one: 1),
         row("machines", lambda one: one.machines),
-        row("jobs that resumed from a checkpoint", lambda one: one.restores),
+        row("snapshots committed", lambda one: one.snapshots),
+        row("jobs that started from a snapshot", lambda one: one.restores),
+        row("those that found a torn save in it", lambda one: one.torn),
+        row("runs that failed for that", lambda one: one.given_up),
         *(row(f"fired: {kind}", lambda one, kind=kind: one.fired.count(kind)) for kind in KINDS),
         row("ended by `reap`, not `destroy`", lambda one: one.last == "reap"),
         *(row(f"rightly left: {words}", lambda one, why=why: one.left == why) for why, words in LEFT.items()),

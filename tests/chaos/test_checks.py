@@ -1,5 +1,6 @@
 """Each check finds a fault that is planted in dayfly."""
 
+import dataclasses
 import time
 
 import pytest
@@ -10,13 +11,25 @@ from dayfly.components.runpod.api import Api
 from dayfly.components.runpod.inventory import RunPodInventory
 from dayfly.market import cost
 from dayfly.plan import decide
-from dayfly.record import sizes
+from dayfly.record import artifacts, sizes
 from dayfly.record.snapshots import index
+from dayfly.record.snapshots.writer import Writer
+from dayfly.trainer.agent.attempt import Attempt
+from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.snapshots import starts
+from dayfly.trainer.agent.snapshots.observer import Observer
+from dayfly.trainer.agent.snapshots.restorer import Restorer
+from dayfly.trainer.agent.snapshots.scope import Scope
+from dayfly.trainer.agent.snapshots.snapshots import Snapshots
+from dayfly.trainer.agent.snapshots.starts import Start
+from dayfly.trainer.agent.snapshots.taker import Taker
 from dayfly.trainer.agent.stops import Stops
+from tests.chaos.plans import plain_plan
 from tests.chaos.scripted import scripted
 from tests.chaos.simulated.stage import EPOCH
 from tests.chaos.summary import summary
+
+_TEARS = {"plan": plain_plan(pause=30), "at": 75}  # between the two files of its second save
 
 
 def test_a_machine_that_the_inventory_overlooks_is_a_leak(tmp_path, monkeypatch):
@@ -34,19 +47,106 @@ def test_a_firewall_is_a_leak_though_it_is_free(tmp_path, monkeypatch):
     assert any(finding.startswith("firewalls dayfly-") for finding in outcome.findings["leaked"])
 
 
-def test_a_job_that_starts_afresh_has_lost_its_checkpoint(tmp_path, monkeypatch):
+def test_a_job_that_starts_afresh_has_lost_its_files(tmp_path, monkeypatch):
     monkeypatch.setattr(starts, "first_choices", lambda _: [])
-    (finding,) = scripted(tmp_path, "runpod", "machine killed").findings["lost"]
-    assert finding.endswith("was committed, and a job got step 0")
+    assert "was committed, and a job got an older tree" in _lost(tmp_path, "machine killed")
 
 
-def test_a_checkpoint_that_the_teardown_deletes_is_lost(tmp_path, monkeypatch):
+def test_a_deleted_upload_that_comes_back_is_a_tree_that_the_job_never_had(tmp_path, monkeypatch):
+    monkeypatch.setattr(Restorer, "_displace", lambda *_: None)
+    assert "a job got a tree that it never had" in _lost(tmp_path, "machine killed")
+
+
+def test_a_file_that_is_left_out_for_its_name_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(Scope, "against", lambda _, path, __: path.endswith("notes") and "a draft")
+    lost = _lost(tmp_path)
+    assert "is a tree that the job never had" in lost
+    assert "its last snapshot differs in ['work/notes']" in lost
+
+
+def test_a_file_that_is_stored_and_not_delivered_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(artifacts, "_with_the_rest", lambda outputs, *_: outputs)
+    assert "its download is wrong in ['/workdir/notes', '/workdir/report']" in _lost(tmp_path)
+
+
+def test_a_snapshot_that_the_teardown_deletes_is_lost(tmp_path, monkeypatch):
     def tidy(record, _state):
         record.store.delete_under(record.key("attempts/1/checkpoints"))
 
     monkeypatch.setattr(sizes, "tidy", tidy)
-    (finding,) = scripted(tmp_path, "runpod").findings["lost"]
-    assert finding.startswith("step 6 was committed, and cannot be restored")
+    lost = _lost(tmp_path)
+    assert "was listed when a file of it was deleted" in lost
+    assert "cannot be restored" in lost
+
+
+@pytest.mark.slow
+def test_a_commit_that_names_a_missing_object_is_found(tmp_path, monkeypatch):
+    def pretend(self, source):
+        return source.entry._replace(parts=(self._reserve(source.entry.path, source.entry.bytes),))
+
+    monkeypatch.setattr(Writer, "_file", pretend)
+    assert "snapshot 1 was committed, and 'attempts/1/checkpoints/" in _lost(tmp_path)
+
+
+@pytest.mark.slow
+def test_an_index_that_goes_back_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizes, "tidy", lambda record, _: index.commit(record, 1, index.Index()))
+    assert "and the store has only older ones" in _lost(tmp_path)
+
+
+@pytest.mark.slow
+def test_files_that_are_neither_stored_nor_kept_are_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(Attempt, "_save", lambda *_: None)
+    assert "the job finished, and its last snapshot differs" in _lost(tmp_path, provider="local")
+
+
+@pytest.mark.slow
+def test_a_job_that_gets_a_torn_save_falls_back(tmp_path):
+    outcome = scripted(tmp_path, "runpod", "machine killed", **_TEARS)
+    assert (outcome.findings, outcome.torn, outcome.given_up) == ({}, 1, 0)
+
+
+def _with_a_stray_file(self, *arguments, finish=Restorer.finish):
+    if self.fetched.start.is_fallback:
+        (self.volume.output / "stray").touch()
+    return finish(self, *arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("planted", "finding"),
+    [
+        ((Snapshots, "would_fall_back", lambda *_: False), "the run failed on a torn save"),
+        ((starts, "fallbacks", lambda *_: [Start(is_fallback=True)]), "fell back past the whole save"),
+        ((Restorer, "finish", _with_a_stray_file), "fell back to a tree that is no snapshot"),
+        ((Journal, "say", lambda *_: None), "the log does not say so"),
+    ],
+    ids=["none", "too far", "unclean", "silent"],
+)
+def test_a_wrong_fallback_is_found(tmp_path, monkeypatch, planted, finding):
+    monkeypatch.setattr(*planted)
+    assert finding in _lost(tmp_path, "machine killed", **_TEARS)
+
+
+@pytest.mark.slow
+def test_a_failed_try_that_pushes_a_good_snapshot_out_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(Taker, "_pinned", lambda _: [])
+    plan = dataclasses.replace(_TEARS["plan"], logs=[("output/log", "appended", 2, 40)])
+    assert "pushed out the save of step 1" in _lost(tmp_path, "machine killed", **_TEARS | {"plan": plan})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pause", "finding"), [(0.3, "the save of step 1"), (400, "in 5 minutes")])
+def test_a_snapshot_that_comes_late_is_found(tmp_path, monkeypatch, pause, finding):
+    monkeypatch.setattr(Observer, "is_due", False)
+    (late,) = scripted(tmp_path, "runpod", plan=plain_plan(pause)).findings["late"]
+    assert finding in late
+
+
+@pytest.mark.slow
+def test_a_crash_that_the_agent_survives_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(Observer, "capture", lambda _: 1 / 0)
+    assert "division by zero" in scripted(tmp_path, "runpod").findings["other"][0]
 
 
 def test_a_live_machine_that_is_taken_for_lost_runs_the_job_twice(tmp_path, monkeypatch):
@@ -89,6 +189,10 @@ def test_a_reap_that_ends_a_healthy_run_is_found(tmp_path, monkeypatch):
     monkeypatch.setattr(decide, "is_over", lambda *seen: is_over(*seen) or not _early())
     outcome = scripted(tmp_path, "runpod", "launcher killed", last="reap")
     assert "`reap` stopped a healthy run" in outcome.findings["other"]
+
+
+def _lost(folder, *kinds, provider="runpod", **how):
+    return "\n".join(scripted(folder, provider, *kinds, **how).findings["lost"])
 
 
 def _early():

@@ -15,7 +15,7 @@ def test_every_provider_has_a_site():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("provider", SITES)
-def test_a_job_whose_machine_is_killed_resumes_from_its_checkpoint(tmp_path, provider):
+def test_a_job_whose_machine_is_killed_resumes_from_its_snapshot(tmp_path, provider):
     outcome = scripted(tmp_path, provider, "machine killed")
     assert not outcome.findings, outcome.report()
     assert (outcome.fired, outcome.machines, outcome.restores) == (["machine killed"], 2, 1)
@@ -30,7 +30,7 @@ def test_a_seed_finds_nothing(tmp_path, seed):
 def test_a_seed_tells_the_same_story_each_time(tmp_path, capsys):
     def story():
         play(Simulated, 4, tmp_path / "stage", verbose=True)
-        return re.sub(r"[0-9a-f]{12,}|\w+\.bin", "id", capsys.readouterr().out)
+        return re.sub(r"[0-9a-f]{12,}", "id", capsys.readouterr().out)
 
     first = story()
     assert "FAULT" in first

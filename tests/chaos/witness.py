@@ -3,66 +3,165 @@
 import gzip
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
-STEPS = 6
-FILES = ("weights.bin", "state.bin")
+from dayfly.record.files import key_of
+from tests.chaos import job
+
+_IN_A_RUN = re.compile(r"runs/([^/]+)/(.*)", re.DOTALL)
+_INTENT = re.compile(r"attempts/\d+/intent\.json")
 
 
-def contents(step, name):
-    """Of a file in `checkpoint-<step>`. job.sh writes the same."""
-    return f"{name} of step {step}\n".encode() * 100
+@dataclass(frozen=True)
+class Moment:
+    at: float
+    tree: dict
+    why: str
 
 
-def newest_in(folder):
-    """The newest step in a checkpoint folder, or 0, and whether every step there is whole."""
-    steps = sorted(int(entry.name.rpartition("-")[2]) for entry in folder.glob("checkpoint-*"))
-    files = [(folder / f"checkpoint-{step}" / name, contents(step, name)) for step in steps for name in FILES]
-    return max(steps, default=0), all(file.exists() and file.read_bytes() == data for file, data in files)
-
-
-@dataclass
+@dataclass(eq=False)
 class Life:
     """One start of the job."""
 
     run_id: str
-    started: float
-    found: int  # the newest step that was restored for it
-    whole: bool
-    owed: int  # the newest step that had been committed
+    attempt: int
+    moments: list  # every tree that it had
     ended: float | None = None
-    finished: bool = False
+    code: int | None = None  # if it ended by itself
+
+    @property
+    def started(self):
+        return self.moments[0].at
+
+    @property
+    def found(self):
+        return self.moments[0].tree
+
+    @property
+    def finished(self):
+        return self.code == 0
+
+    @property
+    def has_failed(self):
+        return self.code in (job.FAILED, job.TORN)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    number: int
+    tree: dict
+    names: set  # of the objects that it needs
+    doubt: str | None
+    is_failed: bool
+
+
+@dataclass(frozen=True)
+class Commit:
+    at: float
+    slot: int
+    snapshots: list
+    is_late: bool  # the run had already given its machine up
+
+
+@dataclass
+class Run:
+    commits: list = field(default_factory=list)
+    damage: list = field(default_factory=list)
+    read: dict = field(default_factory=dict)  # each list of files, as `read_tree` gave it
+
+
+def read_tree(get, place, uploaded):
+    """The folders that a stored list of files stands for, from the bytes alone, and the objects it needs."""
+    names = set()
+
+    def read(slot, folder, name):
+        names.add(name := key_of(f"attempts/{slot}/{folder}", name))
+        if (data := get(name)) is None:
+            raise LookupError(f"{name!a} is not in the store")
+        return data
+
+    tree = dict(uploaded)
+    listed = gzip.decompress(read(place["slot"], "checkpoints", place["name"])) if place["name"] else b""
+    for path, kind, _, _, parts, *_, target, _ in sorted(map(json.loads, listed.splitlines())):
+        if kind != "folder":
+            tree = {one: value for one, value in tree.items() if not f"{one}/".startswith(f"{path}/")}
+        if kind == "file":
+            tree[path] = job.digest(b"".join(read(*where)[at or 0 :][:size] for *where, size, at in parts))
+        elif kind != "deleted":
+            tree[path] = job.FOLDER if kind == "folder" else f"-> {target}"
+    return tree, names
 
 
 class Witness:
-    def __init__(self, now):
-        self.now = now
-        self.lives, self.committed, self.written = [], {}, {}
+    def __init__(self, now, log):
+        self.now, self.log, self.plan = now, log, None
+        self.uploaded = {}  # the tree of a first start
+        self.lives, self.runs, self.written = [], {}, {}
         self.signs_of_life = []  # the seconds of the heartbeats and results that reached the store
+        self.uploads = []  # the start and end of each request for a snapshot's objects, in virtual time
 
-    def started(self, run_id, found, whole):
-        self.lives.append(Life(run_id, self.now(), found, whole, self.committed.get(run_id, 0)))
+    def started(self, run_id, attempt, tree):
+        self.lives.append(Life(run_id, attempt, [Moment(self.now(), tree, job.OTHER)]))
         return self.lives[-1]
 
+    def saw(self, life, changes, why):
+        life.moments.append(Moment(self.now(), job.changed(life.moments[-1].tree, changes), why))
+
     def stored(self, key, data):
-        if not (found := re.search(r"runs/([^/]+)/(.*)", key)):
+        if not (found := _IN_A_RUN.search(key)):
             return
         run_id, name = found.groups()
         if name == "run.json":  # the id of a run that was given up and deleted is used again
-            self.written[run_id] = {}
+            self.written[run_id], self.runs[run_id] = {}, Run()
         if run_id not in self.written:  # a trial of the machine's keys
             return
-        self.written[run_id][name] = data if name.endswith((".json", ".gz")) else b""
-        if name.endswith(("/heartbeat.json", "/result.json")):
+        self.written[run_id][name] = data
+        if re.fullmatch(r"attempts/\d+/(heartbeat|result)\.json", name):
             sign = json.loads(data)
             at = datetime.fromisoformat(sign.get("at") or sign["finished_at"])
             self.signs_of_life.append(int(at.timestamp()))
-        if name.endswith("/snapshots.json"):
-            for tree in (one["trees"][0] for one in json.loads(data)["snapshots"] if not one.get("doubt")):
-                listed = self.written[run_id][f"attempts/{tree['slot']}/checkpoints/{tree['name']}"]
-                steps = map(int, re.findall(rb'"checkpoints/checkpoint-(\d+)/', gzip.decompress(listed)))
-                self.committed[run_id] = max([self.committed.get(run_id, 0), *steps])
+        if found := re.fullmatch(r"attempts/(\d+)/snapshots\.json", name):
+            self._committed(run_id, int(found[1]), json.loads(data)["snapshots"])
+
+    def deleted(self, key):
+        """A kill can come at any moment, so what the index lists must be whole at every moment."""
+        run_id, name = found.groups() if (found := _IN_A_RUN.search(key)) else (None, "")
+        if run_id in self.runs and re.match(r"attempts/\d+/(checkpoints|artifacts)/", name):
+            run = self.runs[run_id]
+            self.written[run_id].pop(name, None)
+            for one in run.commits[-1].snapshots if run.commits else ():
+                if name in one.names:
+                    run.damage.append(f"snapshot {one.number} was listed when a file of it was deleted")
+
+    def _committed(self, run_id, slot, listed):
+        run, written, snapshots = self.runs[run_id], self.written[run_id], []
+        if run.commits and slot < run.commits[-1].slot:  # a later attempt's index hides it
+            return
+        for one in listed:
+            place = one["trees"][0]
+            try:
+                if place["name"] not in run.read or not run.read[place["name"]][1] <= written.keys():
+                    run.read[place["name"]] = read_tree(written.get, place, self.uploaded)
+            except LookupError as error:
+                run.damage.append(f"snapshot {one['number']} was committed, and {error}")
+                continue
+            tree, names = run.read[place["name"]]
+            snapshots.append(Snapshot(one["number"], tree, names, one["doubt"], one["state"] == "failed"))
+            told = f"{one['state']}, save {one['save']}, doubt {one['doubt']!a}"
+            self.log(f"INDEX snapshot {one['number']} has step {self.plan.step_of(tree)}: {told}")
+        is_late = f"attempts/{slot}/end.json" in written or f"attempts/{slot + 1}/intent.json" in written
+        run.commits.append(Commit(self.now(), slot, snapshots, is_late))
+
+    def lives_of(self, run_id):
+        return [life for life in self.lives if life.run_id == run_id]
+
+    def of_attempt(self, life):
+        """What was written for the try in which this job ran, by name."""
+        written = dict(self.written[life.run_id])
+        intents = (json.loads(data) for name, data in written.items() if _INTENT.fullmatch(name))
+        prefix = f"attempts/{max(one['slot'] for one in intents if one['number'] == life.attempt)}/"
+        return {name.removeprefix(prefix): data for name, data in written.items() if name.startswith(prefix)}
 
     def last_try(self, run_id):
         """What was written for the run's newest try, by name."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import socketserver
 import threading
 
@@ -38,15 +39,19 @@ def line_for_jobs(stage):
 
     class Job(socketserver.StreamRequestHandler):
         def handle(self):
-            if not (words := self.rfile.readline().decode().split()):
+            lines = (json.loads(line) for line in self.rfile if line.endswith(b"\n"))
+            if not (first := next(lines, None)):
                 return
-            life = stage.witness.started(words[0], int(words[1]), words[2] == "1")
-            stage.log(f"the job starts from step {life.found}")
+            life = stage.witness.started(*first)
+            stage.log(f"the job starts from step {stage.plan.step_of(life.found)}")
             stage.happened("job")
             with contextlib.suppress(OSError):
-                self.wfile.write(b"go\n")
-                life.finished = self.rfile.readline() == b"finished\n"
-                self.rfile.read()
+                self.wfile.write(b"\n")
+                for told in lines:
+                    if len(told) == 1:
+                        (life.code,) = told
+                    else:
+                        stage.witness.saw(life, *told)
             life.ended = stage.now()
             stage.happened("saving")
 

@@ -1,6 +1,7 @@
 """The second tier's stage."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import json
@@ -10,15 +11,14 @@ import subprocess
 import threading
 import time
 import traceback
-from pathlib import Path
 from urllib.parse import unquote
 
 from tests import minio as minio_server
+from tests.chaos import job, plans
 from tests.chaos.real import outside
 from tests.chaos.real.processes import Command, Engines
 from tests.chaos.sites.site import Trouble
 from tests.chaos.stage import S3, Stage
-from tests.chaos.witness import STEPS
 from tests.clouds.kit.plugin import on_path
 from tests.clouds.rig import tools
 from tests.clouds.rig.booter import RealGuest, Rig
@@ -27,7 +27,7 @@ ROOT, ROOT_MB = "/var/lib/dayfly", 64
 
 
 class Real(Stage):
-    tier, seeds, is_real = "real", 40, True
+    tier, seeds, is_real, pace = "real", 40, True, plans.BRIEF
     spared = (
         "machine hung",  # it takes half an hour to tell
         ("store outage", "for machines"),
@@ -66,9 +66,11 @@ class Real(Stage):
         for server in filter(None, {site.store_server, site.server}):
             self._watch(server)
         self.engines = Engines(self)
-        env = {"WITNESS_PORT": str(enter(outside.line_for_jobs(self))), "STEPS": str(STEPS)}
-        job = self.job(site, scenario, Path(__file__).with_name("job.sh").read_text()) | {"env": env}
-        (self.folder / "job.json").write_text(json.dumps(job))
+        shutil.copy(job.__file__, self.folder / "workdir")
+        (self.folder / "workdir" / "plan.json").write_text(json.dumps(dataclasses.asdict(scenario.plan)))
+        env = {"WITNESS_PORT": str(enter(outside.line_for_jobs(self)))}
+        spec = self.job(site, scenario, "exec python job.py") | {"env": env}
+        (self.folder / "job.json").write_text(json.dumps(spec))
         self.keep_doing(lambda: self.count(0.05))
         chores = self.meanwhile(self._do_chores)
         self.closing.callback(lambda: (self._closed.set(), chores.join()))

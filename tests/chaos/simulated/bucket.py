@@ -8,11 +8,12 @@ from types import SimpleNamespace
 from obstore import exceptions
 
 RETRY_SECONDS = 10  # about how long obstore retries a request
+_OF_A_SNAPSHOT = re.compile(r"/attempts/[\d*]+/(checkpoints/|snapshots\.)")
 
 
 class Bucket:
-    def __init__(self, stage):
-        self.stage, self.objects = stage, {}
+    def __init__(self, stage, snapshot_seconds):
+        self.stage, self.snapshot_seconds, self.objects = stage, snapshot_seconds, {}
         self.troubles = []
 
     def head(self, key):
@@ -20,7 +21,7 @@ class Bucket:
             return self._meta(key)
 
     def get(self, key):
-        with self._request():
+        with self._request(key=key):
             meta, data = self._meta(key), self.objects[key][0]
             return SimpleNamespace(meta=meta, bytes=lambda: data)
 
@@ -38,8 +39,9 @@ class Bucket:
 
     def delete(self, key):
         # dayfly drops snapshots' objects in the order of a set, which must not show in a seed's story.
-        with self._request("delete", re.sub("/checkpoints/.*", "/checkpoints/...", key, flags=re.DOTALL)):
+        with self._request("delete", re.sub(r"(?s)/\d+/checkpoints/.*", "/*/checkpoints/*", key)):
             self.objects.pop(key, None)
+            self.stage.witness.deleted(key)
 
     def list(self, prefix, **_):
         with self._request():
@@ -68,11 +70,14 @@ class Bucket:
             if scheduler.now >= give_up:
                 self.stage.log(f"store fails {write or 'a read'} {key or ''}")
                 raise exceptions.GenericError("the store is failing")
-        with self.stage.call(0.03, counts=bool(write)):
+        is_of_snapshot, began = _OF_A_SNAPSHOT.search(key or ""), scheduler.now
+        with self.stage.call(self.snapshot_seconds if is_of_snapshot else 0.03, counts=bool(write)):
             yield
             if write and not key.endswith("heartbeat.json") and "leases/" not in key:
                 scheduler.stir()
                 self.stage.log(f"store {write} {key.partition('/')[2]}")
+        if is_of_snapshot:
+            self.stage.witness.uploads.append((began, scheduler.now))
         if trouble:
             scheduler.sleep(RETRY_SECONDS)
             raise exceptions.GenericError("the store's answer was lost")

@@ -19,9 +19,10 @@ from dayfly.spec.model import Location
 from dayfly.trainer.agent import attempt, environment, job_processes, step
 from dayfly.trainer.agent.health import sampling
 from dayfly.trainer.agent.health.checkup import Checkup
+from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.volume import Volume
 from tests.chaos.simulated.engine import Child
-from tests.chaos.simulated.job import Job
+from tests.chaos.simulated.job import Keeper
 from tests.chaos.simulated.waiting import Like
 from tests.clouds.rig.lint import unpacked
 
@@ -42,6 +43,7 @@ class Booter:
         patch.setattr(step, "_copy", lambda *_: None)
         patch.setattr(job_processes, "open_for_writing", self._open_for_writing)
         patch.setattr(job_processes, "frozen", self._frozen)
+        patch.setattr(Journal, "say", self._saying(Journal.say))
         patch.setattr(Volume, "ask_guest", lambda _, function: self.here().ask(function))
 
     def boot(self, name, user_data, env, on_poweroff, *, startup_script=None):
@@ -68,9 +70,19 @@ class Booter:
         self.stage.happened("boot")
         return self.guests[-1]
 
-    def _start_job(self, _command, *, env, **_):
-        self.jobs.append(Job(self.stage, self.here(), env))
+    def _start_job(self, _command, *, env, cwd, **_):
+        self.jobs.append(Keeper(self.stage, self.here(), env, cwd))
         return self.jobs[-1]
+
+    def _saying(self, say):
+        def saying(journal, text):
+            stage = self.stage
+            stage.log(f"says: {text!a}")
+            if "cannot take a snapshot" in text and not (stage.disk.troubles or stage.bucket.troubles):
+                stage.scheduler.crashes.append(f"the agent says {text!a}")  # which is how it survives a crash
+            say(journal, text)
+
+        return saying
 
     def _jobs_here(self):
         return [job for job in self.jobs if job.process.alive and job.process.computer is self.here()]

@@ -1,6 +1,7 @@
 """The first tier's stage."""
 
 import contextlib
+import itertools
 import logging
 import os
 import random
@@ -18,6 +19,8 @@ from dayfly.spec.model import Location
 from dayfly.stacks import launching, planning, reaping
 from dayfly.stacks.lifecycle import Lifecycle
 from dayfly.stacks.reporter import Reporter
+from dayfly.trainer.agent.snapshots import changes
+from tests.chaos import plans
 from tests.chaos.simulated import waiting, wire
 from tests.chaos.simulated.bucket import Bucket
 from tests.chaos.simulated.disk import Disk
@@ -33,7 +36,7 @@ EPOCH = datetime(2027, 1, 4, tzinfo=UTC).timestamp()
 
 
 class Simulated(Stage):
-    tier, seeds, is_real, spared = "simulated", 1000, False, ()
+    tier, seeds, is_real, spared, pace = "simulated", 1000, False, (), plans.USUAL
     fault_counts, outages, pauses = (1, 2, 2, 3, 3, 4, 5), (5, 20, 60, 200, 1000), (0, 0, 5, 40, 300, 4000)
     # In calls that change the store or reach a provider. Each counts twice: before and after its effect.
     phases = {"start": 30, "up": 40, "boot": 16, "job": 120, "saving": 50, "destroy": 24}
@@ -51,7 +54,11 @@ class Simulated(Stage):
         self.patch.setattr(trees, "secrets", SimpleNamespace(token_hex=lambda n: random.randbytes(n).hex()))
         waiting.install(self.patch, self.scheduler)
         wire.install(self.patch, self)
-        self.bucket, self.disk, self.booter = Bucket(self), Disk(self), Booter(self)
+        self.bucket = Bucket(self, 0.4 if scenario.has_large_files else 0.03)
+        self.disk, self.booter, self._inodes = Disk(self), Booter(self), itertools.count()
+        if scenario.has_large_files:
+            self.patch.setattr(changes, "_CHEAP_COPY_BYTES", 0)
+        self.phases = self.phases | {"job": self.phases["job"] * scenario.plan.seconds / 50}
         self.patch.setattr(store, "connect", lambda *_, **__: self.bucket)
         self.patch.setattr(bundle, "of_dayfly", lambda: bundle.Bundle({}, 0))  # no machine unpacks it
         Pulumi(self)
@@ -98,6 +105,10 @@ class Simulated(Stage):
 
     def date(self, path):
         os.utime(path, (self.now(), self.now()))
+
+    def keep_inode(self, path):
+        """Whether the next new file would get its number depends on all else that runs on this computer."""
+        os.link(path, self.folder / f"inode-{next(self._inodes)}", follow_symlinks=False)
 
     def start(self, verb, run_id, flags):
         return Command(self, verb, run_id, flags)
