@@ -53,6 +53,7 @@ debug_option = _flag("--debug", "Show tracebacks and the engine's output.")
 json_option = _flag("--json", "Print one JSON document; all else goes to stderr.")
 storage_option = click.option("--storage", metavar="URL", help="A bucket or folder that holds the records.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+_LISTS = ("provider", "gpu", "regions", "secrets", "outputs")
 snapshot_option = click.option(
     "--snapshot",
     type=click.IntRange(min=1),
@@ -153,13 +154,14 @@ def overrides_of(provider: list[str], gpu: list[str], settings: tuple[str, ...])
         if not (found and key):
             raise UsageError(f"`--set {setting}` is not KEY=VALUE", "Write it like `--set limits.budget=5`.")
         key = ".".join(key_path(key))
-        overrides[key] = listed(value) if key in ("provider", "gpu", "regions", "secrets") else value
+        overrides[key] = listed(value) if key in _LISTS else value
     overrides |= {key: value for key, value in (("provider", provider), ("gpu", gpu)) if value}
     return overrides
 
 
 def listed(text: str) -> list[str]:
-    return [item.strip() for item in text.strip("[]").split(",") if item.strip()]
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [item.strip().strip("'\"") for item in inner.split(",") if item.strip()]
 
 
 def confirm(question: str, yes: bool) -> None:

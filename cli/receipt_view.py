@@ -51,8 +51,9 @@ def receipt(receipt: Receipt, advice: str | None = None) -> None:
     if (more := len(receipt.artifacts) - _LISTED_ARTIFACTS) > 0:
         rows.append(("", f"and {more} more"))
     for one in receipt.snapshots:
-        about = f"{one.time:%Y-%m-%d %H:%M:%S} UTC, {counted(one.files, 'file')}, {format_bytes(one.bytes)}"
-        rows.append((f"snapshot {one.number}", f"{about}; in doubt: {one.doubt}" if one.doubt else about))
+        size = f"{counted(one.files, 'file')}, {format_bytes(one.bytes)}"
+        about = f"{one.number}: {one.time:%Y-%m-%d %H:%M:%S} UTC, {size}"
+        rows.append(("snapshot", f"{about}; in doubt: {one.doubt}" if one.doubt else about))
     for item in receipt.leftovers:
         daily = "" if item.daily_usd is None else f", ${item.daily_usd} a day"
         rows.append(("LEFTOVER", f"{item.provider} {item.kind} {item.id}{daily}: {item.why}"))

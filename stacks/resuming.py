@@ -76,12 +76,14 @@ def snapshots_of(old: RunRecord, number: int | None) -> Index:
     if not receipt.attempts and old.run.resumed_from:
         raise UsageError(f"the run `{name}` never got a machine", f"Resume {old.run.resumed_from} again.")
     kept = index.read(old)
-    found = [one for one in kept.snapshots if one.state != "failed"]
+    found = list(kept.snapshots)
     if number is not None:
         chosen = kept.numbered(number).model_copy(update={"state": "kept", "doubt": None})
         found = [*(one for one in found if one.number < number), chosen]
     if not found:
-        raise UsageError(f"the run `{name}` has no snapshot", "Its job wrote no file that dayfly keeps.")
+        raise UsageError(
+            f"the run `{name}` has no snapshot", "Its job wrote no file, or `rm` has deleted them."
+        )
     return Index(snapshots=tuple(found), count=kept.count)
 
 

@@ -166,7 +166,8 @@ def _before_removal(
 
 def _as_removed(before: Sighting | None, after: Sighting | None, billed_until: datetime) -> Sighting | None:
     if before and before.started_at and before.state not in ("gone", "kept") and not before.ended_at:
-        before = replace(before, ended_at=(after and after.ended_at) or billed_until)
+        dated = after and after.state != "kept" and after.ended_at  # a hung machine's last sign is no end
+        before = replace(before, ended_at=dated or billed_until)
     return replace(before, state="kept") if before and after and after.state == "kept" else before
 
 

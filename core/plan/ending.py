@@ -14,7 +14,6 @@ from dayfly.record.run_record import Try
 BOOT_LIMIT = timedelta(minutes=20)
 SILENCE_LIMIT = timedelta(minutes=30)
 _FOLLOW_LIMIT = timedelta(minutes=3)  # of silence from a node, once the job has failed on another
-_AT_WORK = ("running", "saving")
 _ROUNDING_USD = Decimal("0.001")
 
 
@@ -112,7 +111,8 @@ def holds_outputs(attempt: Try, sighting: Sighting) -> bool:
         return attempt.result.keep_volume
     if attempt.heartbeat is None or sighting.cause == "reclaimed":
         return False
-    return sighting.unmarked or (sighting.state == "running" and attempt.heartbeat.phase in _AT_WORK)
+    is_at_work = attempt.heartbeat.holds_files or attempt.heartbeat.phase == "saving"
+    return sighting.unmarked or (sighting.state == "running" and is_at_work)
 
 
 def leaves_volume(attempt: Try, sighting: Sighting | None, now: datetime) -> bool:

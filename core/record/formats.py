@@ -187,6 +187,7 @@ class Heartbeat(Stored):
     moved_bytes: Size = 0
     sent_bytes: Size = 0
     activity: Activity | None = None
+    holds_files: bool = False  # its job has begun, and may have written what no snapshot has
 
 
 class Result(Stored):

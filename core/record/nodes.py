@@ -28,7 +28,7 @@ class Presence(Stored):
     has_saves: bool = False  # its job has done more than append to files
     ended_round: int = -1
     would_fall_back: bool = False  # from that round
-    met_existing_path: bool = False  # its job then said so
+    complaints: tuple[str, ...] = ()  # of its job, about restored files
 
 
 class Halt(Stored):

@@ -1,6 +1,7 @@
 """How much room a run takes in its store, and freeing what nothing names."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 from dayfly.errors import RecordError
@@ -10,14 +11,17 @@ from dayfly.record.run_record import RunRecord, RunState, in_slot
 from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import INHERITED, Index
 
+_LIST = re.compile(rf"/checkpoints/\w+/{re.escape(trees.LIST)}$")
+
 
 def measure(record: RunRecord, state: RunState) -> Sizes:
-    """Without the logs, which are small and would take the longest to list."""
+    """Without the logs and the lists of files, which are small."""
     slots = [one.intent.slot for one in state.tries if one.heartbeat or one.result]
     found = dict(_snapshot_objects(record, state))
     lasting: set[str] = set()
     with contextlib.suppress(RecordError):
         lasting = _needed(record, state, index.read(record).without_snapshots()) if found else lasting
+    found = {key: size for key, size in found.items() if not _LIST.search(key)}
     shared = sum(size for key, size in found.items() if key in lasting)
     return Sizes(
         checkpoints=sum(found.values()) - shared,

@@ -86,11 +86,16 @@ def _pattern(text: str) -> str:
     sign, path = ("!", text[1:]) if text.startswith("!") else ("", text)
     if path.startswith(("~", "$")) or ".." in path.split("/"):
         raise ValueError(f"`{text}` is not in the workdir. Give a pattern like `out/` or `*.png`.")
-    text = sign + re.sub(r"^\./", "/", path)  # which git would take for a folder named `.`
+    if re.search(r"\{.*,.*\}", path):
+        raise ValueError(f"`{text}` has braces, which gitignore patterns lack. List each pattern by itself.")
+    # Git would take `.` for a folder's name.
+    text = sign + ("*" if path in (".", "./") else re.sub(r"^\./", "/", path))
     try:
-        if any(one.include is not None for one in GitIgnoreSpec.from_lines([text]).patterns):
+        if any(
+            one.include is not None for one in GitIgnoreSpec.from_lines([text], backend="simple").patterns
+        ):
             return text
-    except ValueError:
+    except (ValueError, re.error):
         pass
     raise ValueError(f"`{text}` is not a pattern that can match. Give one like `out/` or `*.png`.")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Literal
 
@@ -78,6 +78,8 @@ class Round:
             self.judged |= {node.name for node in intent.nodes}
         if not self.dry_run:
             if leftover := tries.settle(record, intent, self.clock, self.reporter, discard=self.discard):
+                if leftover.kept and sighting:
+                    sighting = replace(sighting, state="kept", volume=leftover.id, nodes=())
                 return self.say("kept" if leftover.kept else "failed", tagged, sighting, leftover.why)
             tries.inventory_of(intent).tidy(intent)
         if (sighting and sighting.state != "gone") or record.has(CLOSED):

@@ -165,7 +165,8 @@ def test_each_node_gets_its_own_files_and_the_others_and_all_fall_back_together(
             [ ! -e 2-1 ] || {{ [ $rank = 1 ] && exit 5; sleep 600; }}
             echo $(cat own) $(ls) >$DAYFLY_OUTPUT_DIR/found; exit
         fi
-        echo $rank | tee own >1-$rank; until [ -e {tmp_path}/go ]; do sleep 0.1; done
+        echo $rank | tee own $DAYFLY_OUTPUT_DIR/part-$rank >1-$rank
+        until [ -e {tmp_path}/go ]; do sleep 0.1; done
         echo $rank >2-$rank; echo ready; sleep 600"""
     (job := local(script, nodes=2)).launch()
     until_stored(job, "work/1-1")
@@ -179,6 +180,7 @@ def test_each_node_gets_its_own_files_and_the_others_and_all_fall_back_together(
         for rank, prefix in enumerate(("", "node-1/"))
         for path, text in (
             ("found", f"{rank} 1-0 1-1 own"),
+            (f"part-{rank}", rank),
             ("workdir/own", rank),
             (f"workdir/1-{rank}", rank),
         )

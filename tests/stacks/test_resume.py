@@ -81,7 +81,7 @@ def test_the_command_prices_asks_and_goes_on_with_the_old_code_inputs_and_checkp
 
 
 def test_an_older_snapshot_can_be_fetched_and_resumed(old, tmp_path):
-    assert "snapshot 1" in dayfly("status", old.url).stdout
+    assert "snapshot   1: " in dayfly("status", old.url).stdout
     assert "It keeps 1, 2." in dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 3, expect=2).stderr
     fetched = dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 1, "--json").json["files"]
     assert fetched == [str(tmp_path / "out" / "checkpoints" / "step-1")]

@@ -3,7 +3,7 @@
 import pytest
 
 from dayfly.record.snapshots import index
-from dayfly.trainer.agent.snapshots.starts import SOON_SECONDS
+from dayfly.trainer.agent.snapshots.proof import SOON_SECONDS
 
 UPLOADED = {"work/code.py": "original", "work/data.zip": "packed"}
 
@@ -40,7 +40,7 @@ def test_failed_tries_push_no_snapshot_out_and_the_first_failures_files_are_deli
         machine.files["output/error.txt"].startswith("failure 0")
         and machine.files["work/model"] == "weights 2"
     )
-    assert run.boot(UPLOADED).files == UPLOADED | {"work/model": "weights 2"}
+    assert run.boot(UPLOADED).files["work/model"] == "weights 2"
 
 
 def test_reclaims_before_the_next_save_push_no_snapshot_out(run):
@@ -85,25 +85,62 @@ def test_with_one_snapshot_kept_of_many_training_does_not_start_again(run):
     assert saved(run, {"work/model": "weights 1"}, {"work/model": "weights 2"}).fail() is None
 
 
-def test_a_path_in_the_way_costs_the_workdirs_part_but_no_checkpoint_or_output(run):
-    both = {"work/repo/file": "cloned", "output/samples/early": "sample"}
-    machine = saved(run, both | {"checkpoints/w": "weights 1"}, {"checkpoints/w": "weights 2"})
-    tries = [machine.fail(b"mkdir: cannot create directory: File exists") for _ in range(4)]
-    assert tries == [
+def test_saves_count_beside_a_larger_dataset(run):
+    machine = saved(run, {"work/data": "d" * 10**6}, {"work/1": "1" * 10**5}, {"work/2": "2" * 10**5})
+    machine.save({"work/config": "c"})
+    machine.save({"work/3": "3" * 10**5, "work/1": None})
+    assert machine.fail() is None and not machine.snapshots.has_failed
+
+
+@pytest.mark.parametrize(("left", "found"), [("1 2 3", "1 2 3"), ("", "1 2")])
+def test_a_later_run_goes_on_from_a_failed_try_unless_that_deleted_its_work(run, left, found):
+    machine = saved(run, {"work/rows": "1"}, {"work/rows": "1 2", "work/weights": "the largest file"})
+    machine.write({"work/rows": left} | ({} if left else {"work/weights": None}))
+    while machine.fail():
+        pass
+    assert run.boot().files["work/rows"] == found
+
+
+def test_pauses_within_a_long_save_do_not_push_out_the_save_before(run):
+    machine = run.boot()
+    machine.save({"work/1/all": "whole"})
+    run.now += 600
+    for shard in "abc":
+        machine.save({f"work/2/{shard}": "part"})
+    machine = run.boot()
+    assert machine.fail() == "snapshot 1"
+
+
+def test_a_mkdir_in_the_way_costs_nothing(run):
+    machine = saved(run, {"work/out/model": "weights 1"}, {"work/out/model": "weights 2"})
+    said = "mkdir: cannot create directory \u2018out\u2019: File exists".encode()
+    assert machine.fail(said) == "snapshot 2, with `mkdir` as `mkdir -p`"
+    assert machine.files["work/out/model"] == "weights 2"
+
+
+def test_only_the_paths_that_are_in_the_way_are_dropped_and_no_output_is_lost(run):
+    first = {"work/repo/file": "cloned", "output/samples/early": "sample", "output/rows": "1"}
+    machine = saved(run, first | {"work/w": "weights 1"}, {"work/w": "weights 2"})
+    cloning = b"fatal: destination path 'repo' already exists and is not an empty directory."
+    making = b"FileExistsError: [Errno 17] File exists: '/var/lib/dayfly/output/samples'"
+    assert [machine.fail(said) for said in (cloning, cloning, making)] == [
         "snapshot 1",
-        "snapshot 2 without its files in the workdir",
-        "snapshot 1 without its files in the workdir",
-        "snapshot 2 without its files in the workdir and the output folder",
+        "snapshot 2 without work/repo",
+        "snapshot 2 without output/samples, work/repo",
     ]
-    assert machine.files == UPLOADED | {"checkpoints/w": "weights 2"}
-    machine.save({"checkpoints/w": "weights 3"})
-    assert run.boot().files == {"checkpoints/w": "weights 3", "output/samples/early": "sample"}
+    assert machine.files == UPLOADED | {"work/w": "weights 2", "output/rows": "1"}
+    machine.save({"work/w": "weights 3"})
+    assert run.boot().files == {"work/w": "weights 3", "output/rows": "1", "output/samples/early": "sample"}
 
 
 @pytest.mark.parametrize(
-    ("said", "following"), [(b"CUDA error", None), (b"'x' already exists", "snapshot 2")]
+    ("said", "more", "following"),
+    [
+        (b"'x' already exists, skipping download\nConnectionError", {}, None),
+        (b"patch failed", {"checkpoints/c": "c"}, "snapshot 2 without the workdir's files"),
+        (b"fatal: not a git repository", {}, "snapshot 2 without the workdir's files, which leaves nothing"),
+    ],
 )
-def test_checkpoints_in_the_workdir_are_dropped_only_for_a_path_in_the_way(run, said, following):
-    machine = saved(run, {"work/x/model": "weights 1", "output/log": "l"}, {"work/x/model": "weights 2"})
-    assert machine.fail(said) == "snapshot 1"
-    assert (machine.fail(said) or "").partition(" without")[0] == (following or "")
+def test_the_workdir_is_dropped_whole_only_for_a_reason(run, said, more, following):
+    machine = saved(run, {"work/x/model": "weights 1"} | more, {"work/x/model": "weights 2"})
+    assert [machine.fail(said), machine.fail(said)] == ["snapshot 1", following]

@@ -35,7 +35,7 @@ def test_a_job_with_threads_hears_the_sigterm_that_came_while_it_was_held(tmp_pa
     with subprocess.Popen(command, env=env, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         assert job.stdout.read(1) == b"R"
         for _ in range(8):
-            with job_processes.frozen(tmp_path) as held:
+            with job_processes.frozen(str(tmp_path)) as held:
                 job.stdin.write(b"T")
                 job_processes.await_sigterm(held)
             assert held and select.select([job.stdout], [], [], 20)[0] and job.stdout.read(1) == b"S"

@@ -139,6 +139,16 @@ def test_a_writer_that_stalls_never_costs_the_save_before(run, name, half, is_op
     assert without_logs(run.boot().files) == {"work/model": "whole"}
 
 
+def test_a_save_that_goes_on_after_a_stall_is_taken_again_once_it_rests(run):
+    machine = run.boot()
+    file = machine.open("work/model", "ha")
+    machine.rest(10)
+    machine.append("work/model", "lf")
+    file.close()
+    machine.rest(10)
+    assert (run.snapshots[-1].doubt, run.boot().files) == (None, {"work/model": "half"})
+
+
 def test_a_habit_that_looks_like_a_stall_costs_one_save_at_most(run):
     machine = run.boot()
     machine.save({"work/model": "0"})

@@ -14,7 +14,7 @@ from dayfly.record.snapshots import index, trees, writer
 from dayfly.record.snapshots.ledger import SupersededError
 from dayfly.record.snapshots.trees import Entry
 from dayfly.record.store import Store
-from dayfly.trainer.agent.snapshots import changes, hold, watcher
+from dayfly.trainer.agent.snapshots import hold, omissions, watcher
 from tests.trainer.machine import tree
 
 MB = 2**20
@@ -56,7 +56,7 @@ def test_modes_times_empty_folders_and_links_come_back(run, tmp_path):
     (tmp_path / "elsewhere").write_text("not the job's")
     machine = run.boot()
     machine.write({"work/1/tool": "t", "work/2/w": "w"})
-    (machine.root / "work/1/tool").chmod(0o755)
+    (machine.root / "work/1/tool").chmod(0o700)
     (machine.root / "work/empty").mkdir()
     links = {"work/last": "->2", "work/dead": "->gone", "work/data": f"->{tmp_path}/elsewhere"}
     machine.save(links | {"output/best": f"->{machine.root}/work/1", "output/far": f"->{tmp_path}/elsewhere"})
@@ -66,6 +66,18 @@ def test_modes_times_empty_folders_and_links_come_back(run, tmp_path):
     for name in ("work/1/tool", "work/2/w"):
         was, now = ((one.root / name).stat() for one in (machine, later))
         assert (was.st_mode, was.st_mtime_ns) == (now.st_mode, now.st_mtime_ns)
+
+
+def test_a_rewrite_that_keeps_its_size_and_time_is_seen(run):
+    machine = run.boot()
+    machine.save({"work/model": "one"})
+    path = machine.root / "work/model"
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_text("two")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    machine.end()
+    assert run.boot().files == {"work/model": "two"}
 
 
 def test_the_order_of_times_survives_a_clock_that_is_ten_minutes_ahead(run):
@@ -97,7 +109,12 @@ def test_environments_caches_and_credentials_are_left_out_of_the_workdir_and_nam
 
 @pytest.mark.parametrize(
     ("patterns", "kept"),
-    [(["out/", "*.png"], ["out/a", "out/big", "x/a.png"]), (["./out", "!big"], ["out/a"]), ([], [])],
+    [
+        (["out/", "*.png"], ["out/a", "out/big", "x/a.png"]),
+        (["./out", "!big"], ["out/a"]),
+        (["!x/b"], ["out/a", "out/big", "x/a.png"]),
+        ([], []),
+    ],
 )
 def test_outputs_chooses_among_the_workdirs_files(run, patterns, kept):
     run.configure(outputs=patterns)
@@ -110,7 +127,7 @@ def test_outputs_chooses_among_the_workdirs_files(run, patterns, kept):
 
 
 def test_a_large_workdir_part_is_stored_with_a_warning_that_names_its_largest_folders(run, monkeypatch):
-    monkeypatch.setattr(changes, "LARGE_WORKDIR_BYTES", 100)
+    monkeypatch.setattr(omissions, "LARGE_WORKDIR_BYTES", 100)
     machine = run.boot()
     machine.save({"work/data/a/1": "d" * 80, "work/out/m": "m" * 20, "checkpoints/c": "c" * 500})
     assert "WARNING" not in machine.log

@@ -83,6 +83,25 @@ def test_a_file_that_a_cancel_catches_in_its_rewrite_is_delivered_as_it_was(tmp_
     }
 
 
+@pytest.mark.slow
+def test_what_is_written_through_a_memory_map_is_not_missed(workdir, tmp_path):
+    (workdir / "fill.py").write_text(f"""
+import mmap, os, time
+with open("rows", "w+b") as file:
+    file.write(b"0"); file.flush()
+    rows = mmap.mmap(file.fileno(), 1)
+rows[:] = b"1"
+while not os.path.exists("{tmp_path}/go"):
+    time.sleep(0.1)
+rows[:] = b"2"
+""")
+    job = local("python fill.py")
+    job.launch()
+    wait_for(lambda: index.read(job.record).snapshots)
+    (tmp_path / "go").touch()
+    assert artifacts(job.watch()) == {"workdir/rows": "2"}
+
+
 def test_a_damaged_result_does_not_hide_the_artifacts(tmp_path):
     job = local("echo m >$DAYFLY_OUTPUT_DIR/model; echo w >w")
     job.watch()
@@ -145,7 +164,13 @@ while done < 100:
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "first", ["git clone -q ORIGIN repo", "mkdir logs", "mkdir $DAYFLY_OUTPUT_DIR/samples"]
+    "first",
+    [
+        "git clone -q ORIGIN repo",
+        "[ -d repo ] || git clone -q ORIGIN repo; git -C repo status",
+        "mkdir logs",
+        "mkdir $DAYFLY_OUTPUT_DIR/samples",
+    ],
 )
 @pytest.mark.parametrize("saves", [True, False])
 def test_a_run_that_begins_by_making_a_folder_survives_a_reclaim(tmp_path, first, saves):
@@ -162,7 +187,8 @@ def test_a_run_that_begins_by_making_a_folder_survives_a_reclaim(tmp_path, first
     wait_for(lambda: "ready" in job.log())
     reclaim(job, notice=True)
     receipt = job.watch()
-    assert receipt.status == "succeeded" and "was started again from snapshot 1 without" in receipt.detail
+    assert receipt.status == "succeeded", job.log()
+    assert ("started again from snapshot 1 without" in (receipt.detail or "")) == ("git" in first)
     outputs = {path: text for path, text in artifacts(receipt).items() if not path.startswith("workdir/")}
     assert outputs == {"1": "1\n", "2": "2\n", "found": "step-1\n" if saves else ""}
 
@@ -193,7 +219,7 @@ def test_a_job_that_fails_on_its_restore_falls_back_on_the_same_machine(tmp_path
             "workdir/1": "1\n",
             "workdir/2": "2\n",
         }
-        assert [one.number for one in receipt.snapshots if not one.doubt] == [1, 2]
+        assert [one.number for one in receipt.snapshots] == [1, 2, 3]
 
 
 @pytest.mark.slow

@@ -170,6 +170,8 @@ class Attempt:
             taker = snapshots.after_fallback(bool(runs_again))
             if not runs_again:
                 return first
+            if snapshots.start.is_lenient:
+                job.accept_existing_folders()
             self.journal.say(f"{result.detail} on {failed_on}; falling back to {snapshots.start.words}")
 
     def _execute(self, step: Step, observer: Observer | None = None) -> tuple[int | None, Stop | None]:
@@ -212,6 +214,7 @@ class Attempt:
     def _begin_job(self, spec: JobSpec, chosen: frozenset[str]) -> None:
         self.journal.phase, idle_limit = "running", spec.limits.idle
         self.volume.mark_unsaved(True)
+        self.journal.holds_files = True
         timesheet, gpus = self.journal.timesheet, len(chosen) or self.intent.offer.gpu_count
         timesheet.begin()
 
@@ -298,6 +301,7 @@ class Attempt:
             snapshot({})
             return
         if taker:
+            saver.is_foreign = taker.observer.changes.is_foreign
             snapshots.restorer.put_back_outputs(snapshots.retries.until_done)
         if taker and taker.observer.torn:
             snapshot({})

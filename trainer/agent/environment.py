@@ -28,6 +28,7 @@ _AGENT_ONLY = re.compile(
 )
 GPU_DEVICES = {"nvidia": Path("/dev/nvidiactl"), "amd": Path("/dev/kfd")}
 PROBE = "the bench's probe"
+_LENIENT = b'mkdir() { command mkdir -p "$@"; }; export -f mkdir; '
 _HERE = Path(__file__).parent
 _REQUIREMENTS = _HERE.parent / "recipes" / "requirements.txt"
 # An image's own torch is built for its GPUs, so it stays.
@@ -44,6 +45,12 @@ class Step:
     command: list[str]
     env: Mapping[str, str] = field(repr=False)
     in_container: bool = False
+    script: Path | None = None
+
+    def accept_existing_folders(self) -> None:
+        """On the script's first line, so that its errors keep their line numbers."""
+        if self.script and not (text := self.script.read_bytes()).startswith(_LENIENT):
+            self.script.write_bytes(_LENIENT + text)
 
     def variables(self, is_resumed: bool) -> dict[str, str]:
         resumed = {"DAYFLY_RESUMED": "1"} if is_resumed else {}
@@ -166,7 +173,13 @@ def _in_container(
     inside = _image_steps(spec, volume, folder, {**_only(machine_env, "PIP_INDEX_URL"), **job_env})
     enter = [sys.executable, "-EP", container.__file__, str(folder)]
     return found + [
-        Step(step.name, [*enter, *step.command], {**machine_env, **container.carried(step.env)}, True)
+        Step(
+            step.name,
+            [*enter, *step.command],
+            {**machine_env, **container.carried(step.env)},
+            True,
+            step.script,
+        )
         for step in inside
     ]
 
@@ -188,7 +201,7 @@ def _job_steps(
         if text:
             script = folder / f"{name}.sh"
             script.write_text(f"{text}\n", encoding="utf-8")
-            found.append(Step(name, ["bash", "-e", "-o", "pipefail", str(script)], env))
+            found.append(Step(name, ["bash", "-e", "-o", "pipefail", str(script)], env, script=script))
     if spec.function:
         file, _, function = spec.function.rpartition(":")
         call = volume.root / "agent" / "dayfly" / "trainer" / "agent" / "call.py"

@@ -26,6 +26,16 @@ def open_for_writing(checkpoint_dir: str) -> set[int]:
     return found
 
 
+def mapped_for_writing(checkpoint_dir: str, folder: Path) -> set[int]:
+    """The inodes in that folder which the job can write through memory. Only Linux shows them."""
+    pattern = re.compile(rb"^\S+ .w.s \S+ \S+ (\d+) +" + re.escape(os.fsencode(folder)) + b"/", re.MULTILINE)
+    found: set[int] = set()
+    for process in _of_job(checkpoint_dir):
+        with contextlib.suppress(OSError):
+            found.update(map(int, pattern.findall(Path(f"/proc/{process.pid}/maps").read_bytes())))
+    return found
+
+
 @contextlib.contextmanager
 def frozen(checkpoint_dir: str) -> Iterator[list[psutil.Process]]:
     """Nothing is written in here. Parents stop first and go on last, so no shell sees a child stopped."""

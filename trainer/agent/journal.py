@@ -40,7 +40,7 @@ class Journal:
         self.moved_bytes = self.log_bytes = self._file_bytes = 0
         self._spool = os.open(volume.root / "spool.log", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._unspooled = bytearray()
-        self._ends_line = True
+        self._ends_line, self.holds_files = True, False
         self.last_output = b""  # of the job
         volume.metrics.touch()
         self._metrics_file, self._metrics_read = volume.metrics, 0
@@ -108,6 +108,7 @@ class Journal:
             moved_bytes=self.moved_bytes,
             sent_bytes=self.sent_bytes,
             activity=self.timesheet.activity(),
+            holds_files=self.holds_files,
         )
         self.record.write(in_slot(self.slot, HEARTBEAT, self.node), beat)
 

@@ -85,20 +85,20 @@ class Peers:
             self.stops.notice(Stop("interrupted", "machine_lost", "the nodes restored different snapshots"))
         self._have_met = True
 
-    def agree_to_fall_back(self, would: bool, met_existing_path: bool) -> tuple[bool, bool]:
-        """Once the job has ended here: whether all nodes would, and whether any job met an existing path."""
+    def agree_to_fall_back(self, would: bool, complaints: list[str]) -> tuple[bool, list[str]]:
+        """Once the job has ended here: whether all nodes would, and all their jobs' complaints."""
         ended = self.round
         with contextlib.suppress(DayflyError):
-            self.tell(ended_round=ended, would_fall_back=would, met_existing_path=met_existing_path)
+            self.tell(ended_round=ended, would_fall_back=would, complaints=tuple(complaints))
         if not would:
-            return False, False
+            return False, []
         with self._halting:
             self.stops.withdraw(self._followed)
             self.round, self._have_met = ended + 1, False
             self._halt = self._own_halt = self._followed = None
         every = self._await(lambda one: one.ended_round == ended)
         agreed = bool(every) and all(one.would_fall_back for one in every)
-        return agreed, any(one.met_existing_path for one in every)
+        return agreed, [line for one in every for line in one.complaints]
 
     def _await(self, is_ready: Callable[[Presence], bool]) -> list[Presence]:
         say_at = time.monotonic() + 10

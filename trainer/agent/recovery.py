@@ -19,8 +19,9 @@ from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.retries import Retries
 from dayfly.trainer.agent.saving import Saver
 from dayfly.trainer.agent.snapshots import restorer
-from dayfly.trainer.agent.snapshots.changes import Capture, Changes, withheld_on
+from dayfly.trainer.agent.snapshots.changes import Capture, Changes
 from dayfly.trainer.agent.snapshots.moments import REST_SECONDS, Moments
+from dayfly.trainer.agent.snapshots.omissions import withheld_on
 from dayfly.trainer.agent.snapshots.scope import Scope
 from dayfly.trainer.agent.snapshots.truncation import is_truncated
 from dayfly.trainer.agent.snapshots.watcher import Watcher

@@ -1,7 +1,7 @@
 """Storing what an attempt made. The result is written last, and is the commit."""
 
 import tarfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from dayfly.record import files, nodes
@@ -31,6 +31,7 @@ class Saver:
         self.retries, self.node, self.nodes = retries, node, nodes
         self.stored: dict[str, File] = {}
         self.tree: Tree | None = None
+        self.is_foreign: Callable[[str], bool] = lambda path: False  # another node delivers it
         self.unreadable: list[str] = []
 
     def store_outputs(self, folder: Path, snapshot: Callable[[dict[str, str]], Iterable[Entry]]) -> None:
@@ -88,7 +89,7 @@ class Saver:
         """By their names as artifacts, and only up to the first that is too many."""
         found: dict[str, Path] = {}
         odd: list[Path] = []
-        for name, path in walk(folder, odd=odd.append) if folder.is_dir() else ():
+        for name, path in self._walk(folder, odd.append) if folder.is_dir() else ():
             found[nodes.artifact_path(name, self.node, self.nodes)] = path
             if len(found) > MAX_LISTED:
                 break
@@ -101,11 +102,19 @@ class Saver:
             self.journal.say(f"nor are {len(odd) - _NAMED_ODDITIES:,} more like those")
         return found
 
+    def _walk(
+        self, folder: Path, odd: Callable[[Path], None] = lambda path: None
+    ) -> Iterator[tuple[str, Path]]:
+        def skip(path: Path, is_folder: bool) -> bool:
+            return not is_folder and self.is_foreign(f"{OUTPUT}/{path.relative_to(folder)}")
+
+        return walk(folder, skip, odd)
+
     def _archive(self, folder: Path) -> Path:
         archive = self.scratch / "artifacts.tar"
         self.journal.say(f"there are over {MAX_LISTED:,} files, so they are stored as {archive.name}")
         with tarfile.open(archive, "w", dereference=True) as out:
-            for name, path in walk(folder):
+            for name, path in self._walk(folder):
                 out.add(path, name)
                 out.members.clear()  # type: ignore[attr-defined]
                 out.inodes.clear()  # type: ignore[attr-defined]

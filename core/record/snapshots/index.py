@@ -32,8 +32,7 @@ class Snapshot(Stored):
     @property
     def line(self) -> SnapshotLine:
         sums = {name: sum(getattr(tree, name) for tree in self.trees) for name in ("files", "bytes")}
-        doubt = "the job failed before it saved" if self.state == "failed" else self.doubt
-        return SnapshotLine(number=self.number, time=self.time, doubt=doubt, **sums)
+        return SnapshotLine(number=self.number, time=self.time, doubt=self.doubt, **sums)
 
 
 class Index(Stored):
@@ -50,7 +49,7 @@ class Index(Stored):
     @property
     def best_first(self) -> list[Snapshot]:
         """The order in which a restore tries them. A doubt costs one save at most: it may be a habit."""
-        usable = [one for one in reversed(self.snapshots) if one.state != "failed"]
+        usable = list(reversed(self.snapshots))
         sound = next((one for one in usable if not one.doubt and one.save >= usable[0].save - 1), None)
         return sorted(usable, key=lambda one: one is not sound)
 
@@ -70,7 +69,7 @@ class Index(Stored):
 def retained(found: Sequence[Snapshot], keep: int) -> tuple[Snapshot, ...]:
     """The newest `keep`. But neither a growing log nor a doubt may push out the save before."""
     newest, *older = reversed(found)
-    sound = [one for one in older if not one.doubt and one.state != "failed"]
+    sound = [one for one in older if not one.doubt]
     fallback = [one for one in sound if newest.doubt or one.save < newest.save][:1]
     ranked = [newest, *fallback, *(one for one in older if one not in fallback)]
     return tuple(one for one in found if one in ranked[: max(keep, 2 if newest.doubt else 1)])

@@ -48,6 +48,7 @@ class Entry(NamedTuple):
     grows: bool = False  # the job appends to it
     target: str = ""  # of a link, as the job wrote it
     leads_to: str = ""  # the same as a path in the tree, if it is one
+    mode: Annotated[int, Field(ge=0, le=0o777)] = 0  # if it is known
 
     @property
     def is_one_object(self) -> bool:

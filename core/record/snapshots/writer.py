@@ -44,6 +44,7 @@ class Writer:
         self._by_path: dict[str, Entry] = {}
         self._by_digest: dict[str, Entry] = {}
         self._sizes: set[int] = set()
+        self._last: tuple[Tree, list[Entry]] | None = None
         self.needed: dict[Tree, set[str]] = {}  # the keys of the last tree
         self._unlisted: set[str] = set()  # keys that no tree names yet
 
@@ -64,6 +65,8 @@ class Writer:
         loose = [one for one in sources if one.entry.path not in packed]
         files.in_parallel(loose, lambda one: one.entry.bytes, lambda one: entries.append(self._file(one)))
         entries.sort()
+        if self._last and self._last[1] == entries:
+            return self._last
         data = trees.encode(entries)
         place = self._reserve(trees.LIST, len(data))
         tree: Tree = self.retry(lambda: trees.write(self.record, place, entries, data))
@@ -74,7 +77,8 @@ class Writer:
         with contextlib.suppress(DayflyError):  # it is tried again
             files.in_parallel(list(self._unlisted), lambda key: 0, self.record.store.delete)
             self._unlisted.clear()
-        return tree, entries
+        self._last = tree, entries
+        return self._last
 
     def _file(self, source: Source) -> Entry:
         entry = source.entry

@@ -1,8 +1,5 @@
 """How the job's folders differ from this node's last stored tree."""
 
-import collections
-import contextlib
-import hashlib
 import itertools
 import os
 import time
@@ -10,30 +7,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dayfly.record.files import folders_of
 from dayfly.record.snapshots import trees
 from dayfly.record.snapshots.trees import AREAS, WORK, Entry, area_of
 from dayfly.record.snapshots.writer import Source
-from dayfly.spec.units import format_bytes
-from dayfly.trainer.agent.snapshots import watcher as watching
 from dayfly.trainer.agent.snapshots.hold import ChangedError, Hold
 from dayfly.trainer.agent.snapshots.moments import Moments
-from dayfly.trainer.agent.snapshots.scope import NOT_IN_OUTPUTS
+from dayfly.trainer.agent.snapshots.omissions import Omissions
 from dayfly.trainer.agent.snapshots.watcher import Seen, Watcher
 
-LARGE_WORKDIR_BYTES = 10 * 2**30
 _CHEAP_COPY_BYTES = 64 * 2**20
 _CREDENTIAL_BYTES, _SHORTEST_SECRET = 4096, 8
-_LINES_ON_LEFT_OUT, _NAMES_IN_A_LINE = 30, 5
-_WITHHELD = "withheld"
 Versions = Mapping[str, tuple[object, ...]]
-
-
-def withheld_on(root: Path) -> list[str]:
-    """The files of a kept volume that held a secret, which a recovery no longer knows."""
-    with contextlib.suppress(OSError):
-        return os.fsdecode((root / _WITHHELD).read_bytes()).split("\0")
-    return []
 
 
 @dataclass
@@ -46,6 +30,7 @@ class Capture:
     doubt: str | None
     hold: Hold
     seen: dict[str, Seen]
+    mapped: set[str]  # into memory, where a write need not move a file's time
     may_change: list[str]
     events: int  # these four as `Moments` had them
     bursts: int
@@ -60,19 +45,6 @@ class Capture:
             self.hold.close()
             raise
         return self
-
-    def has_save_like(self, largest: Entry | None, known: Collection[str]) -> bool:
-        """Whether a new file could be the job's checkpoint, and has bytes that are not `known`."""
-        for source in self.sources if not self.doubt else ():
-            entry, size = source.entry, largest.bytes if largest else 0
-            is_alike = size / 2 <= entry.bytes <= size * 2 or (largest and largest.path == entry.path)
-            if is_alike and entry.bytes and not entry.grows:
-                digest = hashlib.sha256()
-                for piece in source.read(entry, 0, entry.bytes):
-                    digest.update(piece)
-                if digest.hexdigest() not in known:
-                    return True
-        return False
 
 
 class Changes:
@@ -92,7 +64,7 @@ class Changes:
         carried: Sequence[Entry] = (),
         secrets: Iterable[str] = (),
     ) -> None:
-        self.watcher, self.scratch, self.say = watcher, scratch, say
+        self.watcher, self.scratch, self.omissions = watcher, scratch, Omissions(scratch, say)
         self.baseline, self.carried = baseline, carried
         self.entries = {e.path: e for e in entries if e.path in given or e.kind == "deleted"}
         self._known = {
@@ -100,100 +72,97 @@ class Changes:
             for path, seen in watcher.seen.items()
             if path in given or path in AREAS or baseline.get(path) == seen.version
         }
+        self._foreign = {path: self._known[path] for path in given if path not in self.entries}
+        self._mapped: set[str] = set()
         self.are_due = len(self._known) < len(watcher.seen)
         self._secrets = [os.fsencode(text.strip()) for text in secrets if len(text) >= _SHORTEST_SECRET]
-        self._told: set[str] = set()
-        self._told_count = self._lines = 0
-        self._warned_at = 0
+
+    def is_foreign(self, path: str) -> bool:
+        """Whether another node wrote it, and it is here only since it was restored."""
+        return path in self._foreign and self._foreign[path] == self.watcher.seen.get(path)
 
     def capture(
         self,
         moments: Moments,
         doubt: str | None,
         spoilt: Collection[str] = (),
+        mapped_inodes: Collection[int] = (),
         artifacts: Mapping[str, str] | None = None,
     ) -> Capture:
         """`artifacts` has the names under which output files are to be stored. The job is then over."""
-        seen, entries, fresh = dict(self.watcher.seen), dict(self.entries), dict[str, Entry]()
+        seen = dict(self.watcher.seen)
+        mapped = (
+            {path for path, now in seen.items() if now.inode in mapped_inodes} if mapped_inodes else set()
+        )
+        entries, fresh = self._differences(seen, moments, mapped | self._mapped)
+        mapped &= fresh.keys()
+        by_size = sorted(fresh, key=lambda path: seen[path].size)
+        totals = itertools.accumulate(seen[path].size for path in by_size)
+        cheap = {path for path, total in zip(by_size, totals, strict=True) if total < _CHEAP_COPY_BYTES}
+        hold = Hold(self.watcher.root, self.scratch, {path: seen[path] for path in fresh}, self.watcher.marks)
+        hold.unchecked = set(mapped)
+        restless = (path for path in fresh if path in spoilt or moments.is_restless(path))
+        urgent = sorted({*restless} - mapped | mapped & cheap) if artifacts is None else []
+        try:
+            hold.open_most_at_risk()
+            if not hold.copy(urgent) and (stuck := set(urgent).intersection(spoilt)):
+                hold.unchecked, doubt = mapped | stuck, f"there was no room to copy {min(stuck)}"
+        except OSError:
+            hold.close()
+            raise
+        may_change = [
+            path
+            for path in fresh
+            if path in cheap or moments.is_rewritten(path) or path in self._known
+            if not fresh[path].grows and path not in hold.unchecked
+        ]
+        is_changed = self.are_due or bool(fresh) or entries != self.entries
+        carried = trees.merged([[*entries.values(), *fresh.values()], self.carried]) if self.carried else ()
+        stored = [*entries.values(), *(e for e in carried if e.path not in entries and e.path not in fresh)]
+        sources = [Source(e, hold.read, artifact=(artifacts or {}).get(path)) for path, e in fresh.items()]
+        self.omissions.warn_if_large([*stored, *fresh.values()])
+        times = moments.events, moments.bursts, moments.changed_at, moments.active_at
+        return Capture(stored, sources, is_changed, doubt, hold, seen, mapped, may_change, *times)
+
+    def adopt(self, capture: Capture, entries: Iterable[Entry]) -> None:
+        self._known, self._mapped, self.are_due = capture.seen, capture.mapped, False
+        self.entries = {e.path: e for e in entries if e.path in capture.seen or e.kind == "deleted"}
+
+    def _differences(
+        self, seen: dict[str, Seen], moments: Moments, mapped: set[str]
+    ) -> tuple[dict[str, Entry], dict[str, Entry]]:
+        """The entries that need no upload, and those that do."""
+        entries, fresh = dict(self.entries), dict[str, Entry]()
         for path in self._known.keys() - seen.keys():
             entries.pop(path, None)
         for path in self.baseline.keys() - seen.keys() - entries.keys():
             if self.watcher.scope.names(path, True) and not os.path.lexists(self.watcher.root / path):
                 entries[path] = Entry(path, "deleted")
-        for path, now in [pair for pair in seen.items() if self._known.get(pair[0]) is not pair[1]]:
-            before = self._known.get(path)
-            if path in AREAS or (before and before.kind == now.kind == "folder") or before == now:
+        changed = {path for path, now in seen.items() if self._known.get(path) != now}
+        for path in sorted(changed | (mapped & entries.keys() & seen.keys())):
+            before, now = self._known.get(path), seen[path]
+            if path in AREAS or (before and before.kind == now.kind == "folder"):
                 continue
-            grew = path in entries and entries.pop(path).grows
-            if entry := self._entry(
-                path, now, moments.grows(path) or (grew and not moments.is_rewritten(path))
-            ):
+            grew = path in entries and entries.pop(path).grows and not moments.is_rewritten(path)
+            if entry := self._entry(path, now, grew or moments.grows(path)):
                 (fresh if entry.kind == "file" else entries)[path] = entry
-        is_changed = bool(fresh) or entries != self.entries
-        hold = Hold(self.watcher.root, self.scratch, {path: seen[path] for path in fresh}, self.watcher.marks)
-        try:
-            hold.open_most_at_risk()
-            urgent = [path for path in fresh if path in spoilt or moments.is_restless(path)]
-            if artifacts is None and not hold.copy(urgent) and (stuck := set(urgent).intersection(spoilt)):
-                hold.unchecked, doubt = stuck, f"there was no room to copy {min(stuck)}"
-        except OSError:
-            hold.close()
-            raise
-        by_size = sorted(fresh, key=lambda path: seen[path].size)
-        totals = itertools.accumulate(seen[path].size for path in by_size)
-        may_change = [
-            path
-            for path, total in zip(by_size, totals, strict=True)
-            if total < _CHEAP_COPY_BYTES or moments.is_rewritten(path) or path in self._known
-            if not fresh[path].grows and path not in hold.unchecked
-        ]
-        carried = trees.merged([[*entries.values(), *fresh.values()], self.carried]) if self.carried else ()
-        stored = [*entries.values(), *(e for e in carried if e.path not in entries and e.path not in fresh)]
-        sources = [Source(e, hold.read, artifact=(artifacts or {}).get(path)) for path, e in fresh.items()]
-        self._warn_if_large([*stored, *fresh.values()])
-        times = moments.events, moments.bursts, moments.changed_at, moments.active_at
-        return Capture(stored, sources, is_changed or self.are_due, doubt, hold, seen, may_change, *times)
-
-    def adopt(self, capture: Capture, entries: Iterable[Entry]) -> None:
-        self._known, self.are_due = capture.seen, False
-        self.entries = {e.path: e for e in entries if e.path in capture.seen or e.kind == "deleted"}
-
-    def report_left_out(self) -> None:
-        left_out = self.watcher.left_out
-        if len(left_out) == self._told_count:
-            return
-        by_reason = collections.defaultdict(list)
-        for path in sorted(left_out.keys() - self._told):
-            by_reason[left_out[path]].append(path)
-        self._told_count = len(left_out)
-        for why, paths in by_reason.items():
-            self._tell(paths, why)
-
-    def pass_over_old_files(self) -> None:
-        """What `outputs` does not name, and was there before `run`, is not the job's work."""
-        self._told |= {path for path, why in self.watcher.left_out.items() if why == NOT_IN_OUTPUTS}
+        return entries, fresh
 
     def _entry(self, path: str, seen: Seen, grows: bool) -> Entry | None:
-        modified_ns = min(max(seen.modified_ns, 0), 2**63 - 1)
+        entry = Entry(path, seen.kind, modified_ns=min(max(seen.modified_ns, 0), 2**63 - 1))
         if seen.kind == "folder":
-            return (
-                Entry(path, "folder", modified_ns=modified_ns)
-                if self.watcher.scope.names(path, True)
-                else None
-            )
+            return entry if self.watcher.scope.names(path, True) else None
         if seen.kind == "link":
             if not (leads_to := self.watcher.leads_to(path)) and area_of(path) == WORK:
-                self._tell([path], "what this link leads to")
-            return Entry(path, "link", target=seen.target, leads_to=leads_to)
+                self.omissions.tell([path], "what this link leads to")
+            return entry._replace(target=seen.target, leads_to=leads_to)
         if not os.access(self.watcher.root / path, os.R_OK) and os.path.lexists(self.watcher.root / path):
-            self._tell([path], "it cannot be read")
+            self.omissions.tell([path], "it cannot be read")
         elif self._is_credential(path, seen):
-            if path not in self._told:
-                with contextlib.suppress(OSError), (self.scratch / _WITHHELD).open("ab") as file:
-                    file.write(os.fsencode(path) + b"\0")
-            self._tell([path], "it holds a secret")
+            self.omissions.withhold(path)
         else:
-            return Entry(path, "file", seen.size, "", (), modified_ns, bool(seen.mode & 0o100), grows)
+            mode = seen.mode & 0o777
+            return entry._replace(bytes=seen.size, executable=bool(mode & 0o100), grows=grows, mode=mode)
         return None
 
     def _is_credential(self, path: str, seen: Seen) -> bool:
@@ -205,34 +174,3 @@ class Changes:
         except OSError:
             raise ChangedError(path) from None
         return any(secret in content for secret in self._secrets)
-
-    def _tell(self, paths: list[str], why: str) -> None:
-        if not (new := [path for path in paths if path not in self._told]):
-            return
-        self._told.update(new)
-        more = len(new) - _NAMES_IN_A_LINE
-        names = ", ".join(new[:_NAMES_IN_A_LINE]) + (f" and {more:,} more" if more > 0 else "")
-        if why == watching.CROWDED:
-            self.say(
-                f"WARNING: the job's folders pass the limit of {watching.MAX_FILES:,} files, so "
-                f"snapshots leave out {names}. Put such data in $DAYFLY_SCRATCH_DIR, or set `outputs`"
-            )
-            return
-        self._lines += 1
-        if self._lines <= _LINES_ON_LEFT_OUT or self._lines.bit_count() == 1:  # ever more seldom
-            so_far = f"; {len(self._told):,} paths so far" if self._lines > _LINES_ON_LEFT_OUT else ""
-            self.say(f"left out of the snapshots ({why}): {names}{so_far}")
-
-    def _warn_if_large(self, entries: list[Entry]) -> None:
-        own = [entry for entry in entries if entry.bytes and entry.path.startswith(f"{WORK}/")]
-        total = sum(entry.bytes for entry in own)
-        if total <= max(LARGE_WORKDIR_BYTES, 2 * self._warned_at):
-            return
-        self._warned_at, sizes = total, collections.Counter[str]()
-        for entry in own:
-            sizes[[*folders_of(entry.path), entry.path][1].removeprefix(f"{WORK}/")] += entry.bytes
-        largest = ", ".join(f"{name} ({format_bytes(size)})" for name, size in sizes.most_common(3))
-        self.say(
-            f"WARNING: the job has written {format_bytes(total)} in the workdir, and all of it is stored. "
-            f"The largest: {largest}. Choose what is kept with `outputs`, or write to $DAYFLY_SCRATCH_DIR"
-        )

@@ -15,6 +15,7 @@ _SHORT_REST_SECONDS, _SHORT_RESTS, _RESTLESS_SECONDS = 0.5, 3, 20
 _BUSY_CHANGES, _BUSY_SECONDS = 4, 6
 _BULK_BYTES_A_SECOND = 2**20
 _LASTING_SECONDS = 2
+_PAUSES_IN_A_SAVE, _LONGEST_PAUSE_SECONDS = 10, 60
 _STOP_REST_SECONDS = 4
 _REMEMBERED, _COMPARED = 2_000, 50
 
@@ -159,7 +160,7 @@ class Moments:
     def _event(self, at: float, modified_ns: int) -> None:
         rest = at - self.active_at
         if rest >= _SHORT_REST_SECONDS or not self.events:
-            self.bursts += rest >= self._needed_rest() or not self.events
+            self.bursts += not self.events or (rest >= self._needed_rest() and not self._is_a_pause(rest))
             if not self._out_of_step(self._latest(), wary=True) or rest >= REST_SECONDS:
                 self._rests.append((at, rest))
             self._short_rests += 1
@@ -175,6 +176,11 @@ class Moments:
             return REST_SECONDS
         recent = (rest for at, rest in self._rests if self.active_at - at < min(max(3 * rest, 5), 200))
         return min(_SHARE_OF_LONGEST * max(recent, default=0), REST_SECONDS)
+
+    def _is_a_pause(self, rest: float) -> bool:
+        """Within a save, by the far longer rests that lie between this job's saves."""
+        longer = [length for _, length in self._rests if length >= REST_SECONDS][-_PAUSES_IN_A_SAVE:]
+        return REST_SECONDS <= rest < min(_LONGEST_PAUSE_SECONDS, max(longer, default=0) / 10)
 
     def _is_latest(self, file: _File) -> bool:
         return file.began > self._event_at - REST_SECONDS

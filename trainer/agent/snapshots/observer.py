@@ -31,6 +31,8 @@ class Observer:
         self._taken_events = self._stored_events = 0
         self._look_cost = self._upload_cost = 0.0
         self._spoilt: set[str] = set()  # files that changed under a capture
+        self._mapped: set[int] = set()
+        self._has_doubt = False  # the last stored tree does
         self._signalled_at: float | None = None
         self.end_doubt: str | None = None
         self.torn: set[str] = set()  # the files that its end caught in a rewrite
@@ -40,8 +42,11 @@ class Observer:
             if not self._over.is_set():
                 self._look()
                 is_writing = not self._is_past(self.moments.rewritten_at, REST_SECONDS)
-                if is_writing and self._is_past(self._asked_at, 1):
+                if (is_writing or self._has_doubt) and self._is_past(self._asked_at, 1):
                     self._see_open()
+                    if self._has_doubt and not self.moments.flaw():  # the save has gone on, with no event
+                        self._has_doubt, self.moments.active_at = False, self.moments.now
+                        self.not_committed(self.pending_since)
 
     @property
     def is_overdue(self) -> bool:
@@ -84,9 +89,9 @@ class Observer:
 
     def _capture_at_once(self, is_small: bool) -> Capture | None:
         """If two looks agree, the folders were like that between them. Otherwise the job is held still."""
-        if not (
-            self._look(whole=is_small) or self._spoilt or self.moments.now < self.moments.rewritten_at + 1
-        ):
+        self._mapped = job_processes.mapped_for_writing(self._job, self.watcher.root)
+        is_moving = self._look(whole=is_small) or not self._is_past(self.moments.rewritten_at, 1)
+        if not (is_moving or self._spoilt or self._mapped):
             return self._take(self._doubt()) if self._is_fit() else None
         with job_processes.frozen(self._job):
             self._look(whole=is_small)
@@ -105,7 +110,8 @@ class Observer:
         with self._lock:
             self._stored_events, self._upload_cost = capture.events, time.monotonic() - capture.at
             self._spoilt = {path for path in self._spoilt if self.moments.is_restless(path)}
-            self.pending_since = capture.at if self.moments.changed_at > capture.changed_at else None
+            has_changed = capture.mapped or self.moments.changed_at > capture.changed_at
+            self.pending_since, self._has_doubt = capture.at if has_changed else None, bool(capture.doubt)
 
     def not_committed(self, since: float | None) -> None:
         self.pending_since, self._stored_events = since or time.monotonic(), -1
@@ -167,12 +173,12 @@ class Observer:
 
     def _take(self, doubt: str | None) -> Capture:
         self._taken_at, self._taken_events, self.resumed_at = time.monotonic(), self.moments.events, math.inf
-        return self.changes.capture(self.moments, doubt, self._spoilt)
+        return self.changes.capture(self.moments, doubt, self._spoilt, self._mapped)
 
     def _look(self, whole: bool = False) -> bool:
         found = self.watcher.look(whole)
         self.moments.see(found, now := time.monotonic())
-        self.changes.report_left_out()
+        self.changes.omissions.report(self.watcher.left_out)
         if found and self.pending_since is None:
             self.pending_since = self.moments.changed_at
         if self.moments.events > self._taken_events:

@@ -18,7 +18,7 @@ from dayfly.record.snapshots import trees
 from dayfly.record.snapshots.trees import AREAS, CHECKPOINTS, OUTPUT, WORK, Entry, area_of
 from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.snapshots.changes import Changes, Versions
-from dayfly.trainer.agent.snapshots.scope import Scope
+from dayfly.trainer.agent.snapshots.scope import NOT_IN_OUTPUTS, Scope
 from dayfly.trainer.agent.snapshots.starts import Start
 from dayfly.trainer.agent.snapshots.watcher import Watcher
 from dayfly.trainer.agent.volume import Volume
@@ -32,7 +32,7 @@ class Fetched:
     start: Start
     tree: Tree | None  # this node's own
     own: list[Entry]  # all of it
-    entries: list[Entry]  # of all nodes, in the start's areas
+    entries: list[Entry]  # of all nodes, as far as the start has them
     unpacked: list[str]  # files that came out of a zip
 
 
@@ -99,16 +99,14 @@ class Restorer:
         if fetched.entries or areas == AREAS:
             watcher.look(whole=True)
         given = {entry.path: entry for entry in fetched.entries if _is_as_stored(entry, watcher)}
-        own = [
-            given.get(entry.path, entry)
-            for entry in fetched.own
-            if area_of(entry.path) in fetched.start.areas
-        ]
+        own = [given.get(entry.path, entry) for entry in fetched.own if fetched.start.has(entry.path)]
         changes = Changes(
             watcher, self.volume.root, self.journal.say, self._baseline, given, own, self._carried(), secrets
         )
-        changes.are_due |= fetched.start.is_fallback
-        changes.pass_over_old_files()
+        changes.are_due |= fetched.start.is_fallback or (bool(fetched.own) and fetched.tree is None)
+        # What `outputs` does not name, and `setup` had left, is not the job's work.
+        unnamed = {path for path, why in watcher.left_out.items() if why == NOT_IN_OUTPUTS}
+        changes.omissions.told |= unnamed & self._after_setup
         return changes
 
     def put_back_outputs(self, retry: Callable[[Callable[[], object]], object]) -> None:
@@ -117,13 +115,13 @@ class Restorer:
             retry(lambda: Download(self.record, self.volume.folder, self.journal.moved).get(missing))
 
     def _carried(self) -> list[Entry]:
-        dropped = OUTPUT not in self.fetched.start.areas
-        return [e for e in self.fetched.own if dropped and area_of(e.path) == OUTPUT and e.kind == "file"]
+        dropped = (entry for entry in self.fetched.own if not self.fetched.start.has(entry.path))
+        return [entry for entry in dropped if area_of(entry.path) == OUTPUT and entry.kind == "file"]
 
     def _fetch(self, start: Start) -> Fetched:
         shutil.rmtree(self._aside, ignore_errors=True)
         each = [trees.read(self.record, tree) for tree in start.trees]
-        entries = sorted(e for e in trees.merged(each, self.node) if area_of(e.path) in start.areas)
+        entries = sorted(e for e in trees.merged(each, self.node) if start.has(e.path))
         for entry in entries:
             files.place_in(self._aside, entry.path)
         entries = _not_in_the_future(entries)
@@ -133,6 +131,8 @@ class Restorer:
         unpacked = sorted(written - {entry.path for entry in entries})
         if self.node >= len(each):
             return Fetched(start, None, [], entries, unpacked)
+        if not self.node and (orphans := each[self.record.run.spec.nodes :]):  # it was resumed on fewer nodes
+            return Fetched(start, None, trees.merged([each[0], *orphans]), entries, unpacked)
         return Fetched(start, start.trees[self.node], each[self.node], entries, unpacked)
 
     def _place(self, area: str) -> None:
@@ -149,6 +149,8 @@ class Restorer:
                 place.parent.mkdir(parents=True, exist_ok=True)
             if entry.kind == "file":
                 shutil.move(self._aside / entry.path, place)
+                if entry.mode:
+                    place.chmod(entry.mode)
             elif entry.kind == "folder":
                 place.mkdir()
             elif entry.kind == "link":

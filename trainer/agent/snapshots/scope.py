@@ -27,6 +27,7 @@ class Scope:
         if outputs is not None:
             from pathspec import GitIgnoreSpec
 
+            outputs = ["*", *outputs] if outputs and outputs[0].startswith("!") else outputs  # all but those
             self._outputs = GitIgnoreSpec.from_lines(outputs, backend="simple")  # the others need UTF-8
 
     def against(self, path: str, is_folder: bool) -> str | None:

@@ -7,11 +7,13 @@ from dayfly.record.run_record import RunRecord
 from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import Index
 from dayfly.record.snapshots.ledger import Ledger
+from dayfly.record.snapshots.trees import Entry
 from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.peers import Peers
 from dayfly.trainer.agent.retries import Retries
 from dayfly.trainer.agent.snapshots import starts
 from dayfly.trainer.agent.snapshots.changes import Changes
+from dayfly.trainer.agent.snapshots.committer import Committer
 from dayfly.trainer.agent.snapshots.observer import Observer
 from dayfly.trainer.agent.snapshots.restorer import Restorer
 from dayfly.trainer.agent.snapshots.starts import Start
@@ -19,6 +21,8 @@ from dayfly.trainer.agent.snapshots.taker import Taker
 from dayfly.trainer.agent.snapshots.team import Team
 from dayfly.trainer.agent.staging import patiently
 from dayfly.trainer.agent.volume import Volume
+
+_MOST_STARTS = 16
 
 
 class Snapshots:
@@ -32,9 +36,9 @@ class Snapshots:
         self.has_failed = False  # the job did, on its restore
         self._inherited = Index()
         self._ledger = Ledger(record, journal.slot, self._inherited)
-        self._tried: list[tuple[int, tuple[str, ...]]] = []
+        self._tried: list[Start] = []
         self._first_failure: Start | None = None
-        self._met_existing_path = False
+        self._complaints: set[str] = set()
 
     @property
     def start(self) -> Start:
@@ -51,7 +55,7 @@ class Snapshots:
         choices = starts.first_choices(found)
         if patiently(lambda: self.restorer.fetch_first_whole(choices), self.journal):
             chosen = found.numbered(self.start.number)
-            self._tried = [(one.number, one.areas) for one in choices[: choices.index(self.start)]]
+            self._tried = choices[: choices.index(self.start)]
             newer = [one for one in found.best_first if one.number > chosen.number and one.doubt]
             why = (
                 f", since snapshot {newer[0].number} may hold half a save: {newer[0].doubt}" if newer else ""
@@ -67,20 +71,22 @@ class Snapshots:
     def would_fall_back(self, job_has_failed: bool) -> bool:
         """Once the job has ended. With several nodes, all must agree."""
         would = job_has_failed and self.taker is not None and self.taker.is_unproven()
-        met = would and starts.says_that_a_path_exists(self.journal.last_output)
+        said = self.journal.redactor.text(self.journal.last_output.decode(errors="replace"))
+        complaints = starts.complaints_in(said) if would else []
         if self.peers:
-            would, met = self.peers.agree_to_fall_back(would, met)
-        self.has_failed, self._met_existing_path = would, self._met_existing_path or met
+            would, complaints = self.peers.agree_to_fall_back(would, complaints)
+        self.has_failed = would
+        self._complaints.update(complaints)
         return would
 
     def fetch_fallback(self, is_stopped: Callable[[], object]) -> bool:
         """False if none is left. What the first failure wrote is then fetched, to be delivered."""
         assert self.taker
-        self._tried.append((self.start.number, self.start.areas))
+        self._tried.append(self.start)
         every = patiently(
-            lambda: starts.fallbacks(self._inherited, self._areas_of, self._met_existing_path), self.journal
+            lambda: starts.fallbacks(self._inherited, self._read, self._complaints), self.journal
         )
-        left = [one for one in every if (one.number, one.areas) not in self._tried]
+        left = [one for one in every if one not in self._tried and len(self._tried) < _MOST_STARTS]
         if self._first_failure:
             self.taker.discard()
         elif left:
@@ -94,7 +100,7 @@ class Snapshots:
         self.restorer.rewind()
         try:
             if patiently(lambda: self.restorer.fetch_first_whole(left), self.journal):
-                self._tried += [(one.number, one.areas) for one in left[: left.index(self.start)]]
+                self._tried += left[: left.index(self.start)]
                 return True
         except RecordError:
             pass
@@ -115,13 +121,12 @@ class Snapshots:
         self.journal.last_output = b""
         observer = Observer(changes, str(self.volume.checkpoints))
         team = Team(peers, self.retries) if peers else None
-        fetched = self.restorer.fetched
-        self.taker = Taker(observer, self._ledger, self._inherited, fetched, self.journal, self.retries, team)
+        committer = Committer(self._ledger, self._inherited, self.start)
+        self.taker = Taker(observer, committer, self.restorer.fetched, self.journal, self.retries, team)
         return self.taker
 
-    def _areas_of(self, start: Start) -> set[str]:
+    def _read(self, start: Start) -> list[Entry]:
         try:
-            entries = [entry for tree in start.trees for entry in trees.read(self.record, tree)]
+            return [entry for tree in start.trees for entry in trees.read(self.record, tree)]
         except RecordError:
-            return set()
-        return {trees.area_of(entry.path) for entry in entries}
+            return []

@@ -10,15 +10,14 @@ from dayfly.record import artifacts
 from dayfly.record.fetch import Download
 from dayfly.record.formats import Tree
 from dayfly.record.snapshots import index, trees
-from dayfly.record.snapshots.index import Index, Snapshot
 from dayfly.record.snapshots.ledger import Ledger, SupersededError
 from dayfly.record.snapshots.trees import NO_FILES, OUTPUT, WORK, Entry, area_of
 from dayfly.record.snapshots.writer import Source, Writer
-from dayfly.spec.units import format_bytes
 from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.retries import Retries
-from dayfly.trainer.agent.snapshots import starts
+from dayfly.trainer.agent.snapshots import proof
 from dayfly.trainer.agent.snapshots.changes import Capture
+from dayfly.trainer.agent.snapshots.committer import Committer, Shares
 from dayfly.trainer.agent.snapshots.hold import ChangedError, Hold
 from dayfly.trainer.agent.snapshots.moments import REST_SECONDS
 from dayfly.trainer.agent.snapshots.observer import Observer
@@ -31,29 +30,24 @@ _LONGEST_PAUSE_SECONDS = 1.5
 
 
 class Taker:
-    """A restore is *proven* once the job has saved, or has run for long. Until then nothing is pruned."""
-
     def __init__(
         self,
         observer: Observer,
-        ledger: Ledger,
-        inherited: Index,
+        committer: Committer,
         fetched: Fetched,
         journal: Journal,
         retries: Retries,
         team: Team | None = None,
     ) -> None:
-        self.observer, self.ledger, self.inherited, self.start = observer, ledger, inherited, fetched.start
-        self.journal, self.retries, self.team = journal, retries, team
-        self.record, self.node = ledger.record, journal.node
-        self.writer = Writer(self.record, ledger.slot, retries.until_done, journal.sending)
+        self.observer, self.committer, self.journal = observer, committer, journal
+        self.retries, self.team = retries, team
+        self.record, self.slot, self.node = journal.record, journal.slot, journal.node
+        self.writer = Writer(self.record, self.slot, retries.until_done, journal.sending)
         self.writer.follow(fetched.own)
         self.tree = fetched.tree or NO_FILES
         self._entries: Sequence[Entry] = fetched.own
-        self._trees = dict(enumerate(self.start.trees))  # each node's latest
-        self._began, self._is_proven = time.monotonic(), not inherited.best_first
+        self._began, self._saved_ns = time.monotonic(), 0
         self._last: Capture | None = None
-        self._is_save, self._saved_ns = False, 0
         self._has_led = self.node == 0
         self._storing, self._over = threading.Lock(), threading.Event()
         self._is_flushed = False
@@ -71,18 +65,18 @@ class Taker:
                 self.observer.spoilt(error)
 
     def end(self, code: int, has_succeeded: bool) -> None:
-        self._is_proven |= has_succeeded or self._has_run_long()
+        self.committer.is_proven |= has_succeeded or self._has_run_long()
         self._over.set()
         self.observer.end(code)
 
     def is_unproven(self) -> bool:
         """Of a job that has ended."""
-        if not self._is_proven:
+        if not self.committer.is_proven:
             with contextlib.suppress(OSError):
                 capture = self.observer.final_capture({})
                 with contextlib.closing(capture.hold):
-                    self._is_proven |= self._holds_a_save(capture)
-        return not self._is_proven
+                    self.committer.is_proven |= self._holds_a_save(capture)
+        return not self.committer.is_proven
 
     def flush(
         self, names: dict[str, str], *, goes_on: bool = False, failed: bool = False, aloud: bool = False
@@ -107,11 +101,9 @@ class Taker:
         self._is_flushed = True
 
     def discard(self) -> None:
-        """Drops what this start has committed, since the job failed on it."""
         with self._storing, contextlib.suppress(SupersededError):
-            if self._leads() and (kept := self._pinned()) != list(self.ledger.index.snapshots):
-                self.ledger.commit(kept, self.inherited.notes)
-                self.ledger.collect()
+            if self._leads():
+                self.committer.discard()
 
     def undo_torn_files(self) -> None:
         """After the last snapshot: a file that the end caught in a rewrite is delivered as it was."""
@@ -145,7 +137,7 @@ class Taker:
         return self.writer.store((entry for entry in entries if entry.path not in wanted), sources)[0]
 
     def stored_as_artifacts(self) -> list[Entry]:
-        own = (self.ledger.slot, "artifacts")
+        own = (self.slot, "artifacts")
         return [e for e in self._entries if e.is_one_object and e.parts[0][:2] == own]
 
     def _keep_storing(self, when_superseded: Callable[[], None]) -> None:
@@ -174,11 +166,7 @@ class Taker:
     def _leads(self) -> bool:
         if self.team and not self._has_led and self.team.leads:
             found = self.retries.until_done(lambda: index.read(self.record))
-            self.ledger = Ledger(self.record, self.ledger.slot, found, self.retries.until_done)
-            self._trees = dict(enumerate(next((one.trees for one in found.best_first), ())))
-            self._is_proven |= any(
-                one.slot == self.ledger.slot and one.state == "kept" for one in found.snapshots
-            )
+            self.committer.take_over(Ledger(self.record, self.slot, found, self.retries.until_done))
             self._has_led = True
         return self._has_led
 
@@ -196,9 +184,9 @@ class Taker:
         until = self._on_the_stores_clock(max(capture.at, observer.resumed_at - REST_SECONDS / 2))
         if late := [node for node, share in others.items() if share and share.active_at > until]:
             if not is_overdue:
-                self._note(shares | others)
+                self.committer.note(shares | others)
                 observer.not_committed(since)
-                return self.ledger.collect(self._trees.values(), self.writer.needed)
+                return self.committer.collect(self.writer.needed)
             others[late[0]] = (others[late[0]] or Share()).model_copy(update={"doubt": "it was a save ahead"})
         return self._commit(shares | others, failed=False, aloud=True)
 
@@ -213,12 +201,12 @@ class Taker:
 
     def _store(self, capture: Capture) -> Share:
         with contextlib.closing(capture.hold):
-            last, is_save = self._last, False
+            events, bursts = (self._last.events, self._last.bursts) if self._last else (0, 0)
+            is_save = capture.is_changed and capture.bursts > bursts
             if capture.is_changed:
-                goes_on = last and last.doubt and last.bursts == capture.bursts
-                is_save = capture.events > (last.events if last else 0) and not goes_on
-                if not (is_save and self._is_proven) and self._holds_a_save(capture):
-                    is_save = self._is_proven = True
+                # Files that change all the time make no events, and may be the job's saves all the same.
+                if (capture.events == events or not self.committer.is_proven) and self._holds_a_save(capture):
+                    is_save = self.committer.is_proven = True
                 self.tree, self._entries = self.writer.store(capture.stored, capture.sources)
                 times = (one.entry.modified_ns for one in capture.sources if not one.entry.grows)
                 self._saved_ns = 0 if capture.doubt else max(times, default=0)
@@ -226,81 +214,24 @@ class Taker:
             self.observer.stored(capture)
             capture.sources, capture.stored, capture.seen = [], [], {}
             self._last = capture
-        self._is_proven |= self._has_run_long()
+        self.committer.is_proven |= self._has_run_long()
         active_at = self._on_the_stores_clock(capture.active_at) if capture.events else 0
-        return Share(
-            tree=self.tree, doubt=capture.doubt, is_save=is_save, proves=self._is_proven, active_at=active_at
-        )
+        proves = self.committer.is_proven
+        return Share(tree=self.tree, doubt=capture.doubt, is_save=is_save, proves=proves, active_at=active_at)
 
     def _holds_a_save(self, capture: Capture) -> bool:
-        lasting = [entry for entry in self._entries if entry.kind == "file" and not entry.grows]
-        largest = max(lasting, key=lambda entry: entry.bytes, default=None)
-        return capture.has_save_like(largest, {entry.sha256 for entry in self._entries})
+        return not capture.doubt and proof.holds_a_save(capture.sources, self._entries, capture.bursts > 1)
 
-    def _note(self, shares: dict[int, Share | None]) -> None:
-        for node, share in shares.items():
-            if share and (share.tree != NO_FILES or node not in self._trees):
-                self._trees[node] = share.tree
-            self._is_save |= bool(share and share.is_save)
-            self._is_proven |= bool(share and share.proves)
-
-    def _commit(self, shares: dict[int, Share | None], failed: bool, aloud: bool) -> None:
-        self._note(shares)
-        ledger, each = self.ledger, tuple(self._trees.get(node, NO_FILES) for node in range(len(shares)))
-        doubts = ((node, share.doubt) for node, share in sorted(shares.items()) if share and share.doubt)
-        doubt = next((f"node {node}: {why}" if self.team else why for node, why in doubts), None)
-        state = "kept" if self._is_proven else "failed" if failed else "pending"
-        is_known = any(
-            (one.trees, one.state) == (each, state) and one.doubt in (doubt, None)
-            for one in ledger.index.snapshots[-1:]
-        )
-        if is_known or each == self.start.trees or all(tree == NO_FILES for tree in each):
-            return
-        notes = (*self.inherited.notes, *filter(None, [None if failed else self.start.note]))
-        snapshot = ledger.next(each, self._is_save, doubt=doubt, state=state)
-        pinned = [] if self._is_proven else self._pinned()
-        own = [] if failed else [one for one in self._course() if one not in pinned and one.trees != each]
-        if self._is_proven:
-            own = [one.model_copy(update={"state": "kept"}) for one in own]
-        kept = (*pinned, *index.retained([*own, snapshot], self.record.run.spec.checkpoints.keep))
-        kept = tuple(sorted(kept, key=lambda one: one.number))
-        ledger.commit(kept, notes)
-        ledger.collect(self._trees.values(), self.writer.needed)
-        self._is_save = False
+    def _commit(self, shares: Shares, failed: bool, aloud: bool) -> None:
+        news = self.committer.commit(shares, failed)
+        self.committer.collect(self.writer.needed)
         if self._saved_ns:
             self.journal.timesheet.saved(self._saved_ns)
-        is_news = len(kept) == 1 or doubt != kept[-2].doubt or snapshot.save > kept[-2].save
-        if aloud and is_news:
-            self.journal.say(_stored(snapshot))
-
-    def _pinned(self) -> list[Snapshot]:
-        """All that a fallback may need, and the first failure of this attempt."""
-        needed = {self.start.number, *(one.number for one in self.inherited.best_first[:1])}
-        return [
-            one
-            for one in self.ledger.index.snapshots
-            if one.state == "kept"
-            or one.number in needed
-            or (one.state, one.slot) == ("failed", self.ledger.slot)
-        ]
-
-    def _course(self) -> list[Snapshot]:
-        """Those that led here: not the ones that were passed over for this start."""
-        return [
-            one
-            for one in self.ledger.index.snapshots
-            if one.state != "failed" and not self.start.number < one.number <= self.inherited.count
-        ]
+        if news and aloud:
+            self.journal.say(news)
 
     def _has_run_long(self) -> bool:
-        return time.monotonic() > self._began + starts.SOON_SECONDS and not self._over.is_set()
+        return time.monotonic() > self._began + proof.SOON_SECONDS and not self._over.is_set()
 
     def _on_the_stores_clock(self, moment: float) -> float:
         return moment if math.isinf(moment) else self.journal.now().timestamp() + moment - time.monotonic()
-
-
-def _stored(snapshot: Snapshot) -> str:
-    line = snapshot.line
-    count = "1 file" if line.files == 1 else f"{line.files:,} files"
-    text = f"stored snapshot {line.number} ({count}, {format_bytes(line.bytes)})"
-    return f"{text}, which may hold half a save: {snapshot.doubt}" if snapshot.doubt else text

@@ -34,6 +34,7 @@ class Seen(NamedTuple):
     modified_ns: int
     inode: int
     mode: int
+    touched_ns: int  # which no program can set
     target: str = ""
 
     @property
@@ -126,7 +127,7 @@ class Watcher:
         if before and before.kind == "file":  # nearly all visits end here
             try:
                 now = os.lstat(self._prefix + path)
-                if before[1:5] == (now.st_size, now.st_mtime_ns, now.st_ino, now.st_mode):
+                if before[1:6] == (now.st_size, now.st_mtime_ns, now.st_ino, now.st_mode, now.st_ctime_ns):
                     return
             except OSError:
                 pass
@@ -221,7 +222,7 @@ class Watcher:
                 about = self._followed(path) or about
         except OSError:
             return None
-        fields = about.st_size, about.st_mtime_ns, about.st_ino, about.st_mode
+        fields = about.st_size, about.st_mtime_ns, about.st_ino, about.st_mode, about.st_ctime_ns
         if stat.S_ISLNK(about.st_mode):
             return Seen("link", *fields, target)
         if stat.S_ISDIR(about.st_mode):
