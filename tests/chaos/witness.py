@@ -83,7 +83,7 @@ def read_tree(get, place, uploaded):
 
     tree = dict(uploaded)
     listed = gzip.decompress(read(place["slot"], "checkpoints", place["name"])) if place["name"] else b""
-    for path, kind, _, _, parts, *_, target, _ in sorted(map(json.loads, listed.splitlines())):
+    for path, kind, _, _, parts, _, _, _, target, *_ in sorted(map(json.loads, listed.splitlines())):
         if kind != "folder":
             tree = {one: value for one, value in tree.items() if not f"{one}/".startswith(f"{path}/")}
         if kind == "file":

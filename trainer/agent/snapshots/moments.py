@@ -180,7 +180,7 @@ class Moments:
     def _is_a_pause(self, rest: float) -> bool:
         """Within a save, by the far longer rests that lie between this job's saves."""
         longer = [length for _, length in self._rests if length >= REST_SECONDS][-_PAUSES_IN_A_SAVE:]
-        return REST_SECONDS <= rest < min(_LONGEST_PAUSE_SECONDS, max(longer, default=0) / 10)
+        return REST_SECONDS <= rest < min(_LONGEST_PAUSE_SECONDS, max(longer, default=0) / 3)
 
     def _is_latest(self, file: _File) -> bool:
         return file.began > self._event_at - REST_SECONDS
