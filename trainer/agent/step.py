@@ -42,7 +42,7 @@ def run_step(
     reader = threading.Thread(target=_copy, args=(process.stdout.fileno(), journal), daemon=True)
     reader.start()
     while process.poll() is None and not (stop := stops.current()):
-        time.sleep(0.05)
+        time.sleep(0.1)
     if stop and not _stop(process, stop, journal, observer):
         process.wait()
         stop = None

@@ -12,8 +12,8 @@ class Notices:
         if self.complete:
             from inotify_simple import INotify, flags
 
-            self._flags = flags
-            self._mask = flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE
+            self._flags, self._content = flags, flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
+            self._mask = self._content | flags.CREATE | flags.DELETE
             self._mask |= flags.MOVED_FROM | flags.MOVED_TO | flags.ONLYDIR
             try:
                 self._queue = INotify()
@@ -35,7 +35,7 @@ class Notices:
         for event in self._queue.read(timeout=0) if self.complete else ():
             if event.mask & self._flags.Q_OVERFLOW:
                 return None
-            is_content = event.mask & (self._flags.MODIFY | self._flags.ATTRIB)
+            is_content = event.mask & self._content
             for folder in self._folders.get(event.wd, ()):  # several, if it was renamed or is linked
                 found[f"{folder}/{event.name}"] = found.get(f"{folder}/{event.name}", False)
                 found[folder] = found.get(folder, False) or not is_content

@@ -141,7 +141,7 @@ class Taker:
         return [e for e in self._entries if e.is_one_object and e.parts[0][:2] == own]
 
     def _keep_storing(self, when_superseded: Callable[[], None]) -> None:
-        least = self.team.peers.pause if self.team and self.node else 0.1
+        least = self.team.peers.pause if self.team and self.node else 0.2
         try:
             self._repeat(self.take_if_due, least)
         except SupersededError:

@@ -22,7 +22,7 @@ from dayfly.trainer.agent.snapshots.scope import Scope
 MAX_FILES = 1_000_000
 CROWDED = "too many files"
 LOOK_SECONDS = 0.3
-_SWEEP_SECONDS, _NOTIFIED_SWEEP_SECONDS = 20, 200  # in which every path is visited
+_SWEEP_SECONDS, _NOTIFIED_SWEEP_SECONDS = 20, 240  # in which every path is visited
 _SMALL = 3_000
 _LEAST_SHARE, _RECENT, _MARKED = 200, 200, 2_000
 _MARK_BYTES = 4096
@@ -98,7 +98,7 @@ class Watcher:
         prompt = len(self._changes)
         # Notices miss only what is written through a memory map, or by another computer.
         period = _NOTIFIED_SWEEP_SECONDS if self.is_notified else _SWEEP_SECONDS
-        count = max(_LEAST_SHARE, int(len(self.seen) * passed / period))
+        count = max(1 if self.is_notified else _LEAST_SHARE, int(len(self.seen) * passed / period))
         for path in list(self.seen) if whole else self._share(count):
             if path not in recent or (whole and path in self._names):
                 self._visit(path, whole)
