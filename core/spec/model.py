@@ -86,8 +86,10 @@ def _pattern(text: str) -> str:
     sign, path = ("!", text[1:]) if text.startswith("!") else ("", text)
     if path.startswith(("~", "$")) or ".." in path.split("/"):
         raise ValueError(f"`{text}` is not in the workdir. Give a pattern like `out/` or `*.png`.")
-    if re.search(r"\{.*,.*\}", path):
-        raise ValueError(f"`{text}` has braces, which gitignore patterns lack. List each pattern by itself.")
+    if re.search(r"\{.*,.*\}|, |,\*|/,", path):
+        raise ValueError(f"`{text}` would be read as one name. Give a list, with each pattern by itself.")
+    if re.search(r"\\\w", path):
+        raise ValueError(f"`{text}` has a backslash. Put `/` between folders.")
     # Git would take `.` for a folder's name.
     text = sign + ("*" if path in (".", "./") else re.sub(r"^\./", "/", path))
     try:

@@ -86,7 +86,7 @@ def test_a_run_is_counted_while_open_and_its_checkpoints_can_be_freed(cli):
         2,
     ]
     assert "Freed 5 B in 1 run" in cli("rm", "--older-than", "0s", "--checkpoints-only", "--yes").out
-    assert kept() == [0, 2] and checkpoints.committed(job.record) == ()
+    assert kept() == [0, 2] and index.read(job.record).snapshots == ()
     assert len(cli("fetch", "job", "out", "--json").json["files"]) == 1
     assert "Nothing to delete" in cli("rm", "--older-than", "0s", "--checkpoints-only").out
 
