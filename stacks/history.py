@@ -95,7 +95,7 @@ def logs(record: RunRecord, follow: bool) -> Iterator[bytes]:
 def _is_writing(record: RunRecord) -> bool:
     """By the record alone: an agent that has gone silent is not waited for."""
     now = formats.now()
-    if standing(record, now).status in FINAL:
+    if standing(record, now, brief=True).status in FINAL:
         return False
     last = (record.state().tries or [None])[-1]
     if last and last.end:

@@ -120,9 +120,9 @@ def kept_volume(attempt: Try, name: str, detail: str | None = None) -> Leftover:
     )
 
 
-def standing(record: RunRecord, now: datetime) -> Receipt:
-    """The receipt by the record alone."""
-    return record.final_receipt() or full_receipt(record, record.state(), now)
+def standing(record: RunRecord, now: datetime, brief: bool = False) -> Receipt:
+    """The receipt by the record alone. `brief`, for polling, reads no snapshots."""
+    return record.final_receipt() or (receipt_of if brief else full_receipt)(record, record.state(), now)
 
 
 def exit_code(receipt: Receipt) -> int:

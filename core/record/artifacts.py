@@ -121,9 +121,9 @@ def _first_whole(
 def _on_receipt(record: RunRecord) -> Iterator[Entry]:
     """The receipt outlasts a result that has since been damaged."""
     with contextlib.suppress(RecordError):
-        receipt = record.final_receipt()
+        receipt, intents = record.final_receipt(), record.intents()
         for artifact in receipt.artifacts if receipt else ():
-            for intent in record.intents():
+            for intent in intents:
                 key = files.key_of(record.key(in_slot(intent.slot, "artifacts")), artifact.path)
                 if artifact.url.endswith(key):
                     yield _stored_as(intent.slot, File(**artifact.model_dump(exclude={"url"})))

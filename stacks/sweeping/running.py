@@ -174,7 +174,9 @@ class Sweep:
         for number, record in list(self._live.items()):
             with contextlib.suppress(DayflyError):  # its own thread waits out the store
                 if record:
-                    self._rows[number] = _with(self._rows[number], standing(record, formats.now()))
+                    self._rows[number] = _with(
+                        self._rows[number], standing(record, formats.now(), brief=True)
+                    )
             if self._purse:
                 self._purse.saw(number, self._rows[number].usd)
         if self._purse and self._purse.must_stop and not self.cancel.is_set():

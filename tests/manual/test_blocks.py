@@ -125,10 +125,11 @@ def calls_fit(code, known):
 
 
 def trainer_fragment(code, cli):
-    from transformers import Trainer, TrainingArguments
+    import lightning
+    from transformers import Trainer
     from transformers.trainer_utils import get_last_checkpoint
 
-    known = {one.__name__: one for one in (Trainer, TrainingArguments, get_last_checkpoint)}
+    known = {"get_last_checkpoint": get_last_checkpoint, "trainer.fit": object.__new__(lightning.Trainer).fit}
     calls_fit(code, known | {"trainer.train": Trainer.__new__(Trainer).train})
 
 
@@ -187,7 +188,7 @@ KINDS = [
     ("python", "import dayfly.stacks", python_api),
     ("python", "import pulumi", pulumi_program),
     ("python", "def brevity", reward),
-    ("python", "folder =", trainer_fragment),
+    ("python", "# The Hugging Face", trainer_fragment),
     ("python", "class Test", contract_fragment),
     ("markdown", "<!-- dayfly-preview -->", comment),
     ("", "Receipt ", receipt),
