@@ -14,7 +14,14 @@ private_address() {
     echo 127.0.0.1
 }
 
-shares_host() { :; }
+# On the machines' own disk, since the folder is renamed into place.
+job_parent() {
+    if [ -L "${root%/*}" ]; then
+        echo "${root%/*}"
+    else
+        mkdir -p "${root%/*/*}/jobs" && echo "${root%/*/*}/jobs"
+    fi
+}
 
 kept_root() {
     echo "$local_kept"

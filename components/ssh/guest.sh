@@ -14,7 +14,9 @@ keep_volume() {
     touch "$root/keep"
 }
 
-shares_host() { :; }
+job_parent() {
+    echo "${root%/*}/"
+}
 
 kept_root() {
     [ -d "$kept" ] && echo "$kept"

@@ -190,7 +190,7 @@ def test_a_job_without_steps_has_no_throughput_and_cannot_pass_a_check(command, 
 def test_a_detached_canary_is_relaunched_and_its_reclaim_is_counted(command, job, store):
     started = dayfly("bench", job, "--canary=30s", "--detach", "--json", "--yes").json
     record = RunRecord(store, started["runs"][0]["run_id"])
-    wait_for(lambda: "stored the checkpoint" in log_of(record))
+    wait_for(lambda: "stored snapshot" in log_of(record))
     os.kill(int(started["runs"][0]["receipt"]["attempts"][0]["instance_id"]), signal.SIGTERM)
     receipt = dayfly("watch", record.run_id, "--json").json
     assert [(one["market"], one["reason"]) for one in receipt["attempts"]] == [

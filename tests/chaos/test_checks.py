@@ -17,12 +17,12 @@ from dayfly.record.snapshots.writer import Writer
 from dayfly.trainer.agent.attempt import Attempt
 from dayfly.trainer.agent.journal import Journal
 from dayfly.trainer.agent.snapshots import starts
+from dayfly.trainer.agent.snapshots.committer import Committer
 from dayfly.trainer.agent.snapshots.observer import Observer
 from dayfly.trainer.agent.snapshots.restorer import Restorer
 from dayfly.trainer.agent.snapshots.scope import Scope
 from dayfly.trainer.agent.snapshots.snapshots import Snapshots
 from dayfly.trainer.agent.snapshots.starts import Start
-from dayfly.trainer.agent.snapshots.taker import Taker
 from dayfly.trainer.agent.stops import Stops
 from tests.chaos.plans import plain_plan
 from tests.chaos.scripted import scripted
@@ -130,7 +130,7 @@ def test_a_wrong_fallback_is_found(tmp_path, monkeypatch, planted, finding):
 
 @pytest.mark.slow
 def test_a_failed_try_that_pushes_a_good_snapshot_out_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(Taker, "_pinned", lambda _: [])
+    monkeypatch.setattr(Committer, "_pinned", lambda _: [])
     plan = dataclasses.replace(_TEARS["plan"], logs=[("output/log", "appended", 2, 40)])
     assert "pushed out the save of step 1" in _lost(tmp_path, "machine killed", **_TEARS | {"plan": plan})
 

@@ -38,7 +38,7 @@ def assert_recovered(run, receipt, home, status="succeeded"):
     assert (receipt.status, receipt.leftovers, len(receipt.attempts)) == (status, (), 1)
     assert [Path(artifact.url).read_text() for artifact in receipt.artifacts] == ["precious\n"]
     assert receipt.metrics == {"loss": 0.5} and run.record.has(CLOSED)
-    assert not [*home.glob("machines/*"), *home.glob("kept/*")]
+    assert not [*home.glob("machines/*"), *home.glob("jobs/*"), *home.glob("kept/*")]
 
 
 def test_a_volume_outlasts_destroy_and_reap_until_a_helper_has_stored_what_it_holds(home):
@@ -68,7 +68,7 @@ def test_a_failed_recovery_leaves_the_volume_and_a_verified_copy_then_serves(hom
     ):
         with pytest.raises(UsageError, match=problem):
             run.recover(tmp_path / copy)
-    assert list(home.glob("machines/dayfly-*")) == [run.volume.resolve()] and run.status().artifacts == ()
+    assert list(home.glob("machines/*")) == [run.volume.resolve()] and run.status().artifacts == ()
     receipt = run.recover(tmp_path / "good")
     assert_recovered(run, receipt, home, "failed")
     assert (receipt.reason, receipt.exit_code) == ("job_failed", 3)

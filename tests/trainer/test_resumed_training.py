@@ -23,11 +23,12 @@ SIZES = {
     "num_attention_heads": 1,
     "attention_dropout": 0.2,
 }
-# The attempts that are to be reclaimed must not finish first.
+# The attempts that are to be reclaimed must not finish first, and each save rests until a notice comes.
 SLOW_STEPS = """
 cd $VIRTUAL_ENV/lib/*/site-packages
-[ $DAYFLY_ATTEMPT = 4 ] || echo 'import time, torch.optim.optimizer as o; \
-o.register_optimizer_step_post_hook(lambda *_, t=time: t.sleep(0.6))' >slow.pth
+[ $DAYFLY_ATTEMPT = 4 ] || echo "import os, time, torch.optim.optimizer as o; \
+o.register_optimizer_step_post_hook(lambda *_, t=time, exists=os.path.exists: \
+[t.sleep(0.2) for n in range(55) if n < 3 or not exists('$VIRTUAL_ENV/../reclaimed')])" >slow.pth
 """
 
 

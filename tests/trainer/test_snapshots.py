@@ -129,7 +129,7 @@ def test_after_a_lost_machine_all_is_back_at_the_same_paths(tmp_path, home):
     found = artifacts(receipt)
     first, second = (line.split() for line in found["lives"].splitlines())
     assert (first[0], second[0], first[1:]) == ("no", "1", second[1:])
-    assert found["found"] == "best\none\n" and not [*home.glob("machines/*")]
+    assert found["found"] == "best\none\n" and not [*home.glob("machines/*"), *home.glob("jobs/*")]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from dayfly.errors import DayflyError
-from dayfly.record import formats, sealed
+from dayfly.record import bench_readings, formats, sealed
 from dayfly.record.formats import Ending, Intent, Reason, Result
 from dayfly.record.redact import Redactor
 from dayfly.record.run_record import CLAIM, CLOSED, END, INTENT, RunRecord, in_slot
@@ -299,6 +299,8 @@ class Attempt:
 
         if result.status == "interrupted":
             snapshot({})
+            if self.bench and (readings := self.volume.output / bench_readings.NAME).exists():
+                saver.store(bench_readings.NAME, readings)  # each attempt's own are needed
             return
         if taker:
             saver.is_foreign = taker.observer.changes.is_foreign

@@ -85,10 +85,10 @@ class Volume:
 
     def take_folder(self, origin: str, node: int) -> bool:
         """On a host that machines share, each has another root. False if another run has the folder."""
-        if not self.guest("declare -F shares_host >/dev/null"):
+        if not (parent := self.ask_guest("declare -F job_parent >/dev/null && job_parent")):
             return True
         name = f"job-{hashlib.sha256(origin.encode()).hexdigest()[:12]}" + (f"n{node}" if node else "")
-        folder, draft = self.root.with_name(name), self.root / "job.draft"
+        folder, draft = Path(parent, name), self.root / "job.draft"
         draft.mkdir(mode=0o700)
         (draft / "machine").write_text(self.root.name)  # whose removal takes this folder too
         (self.root / "job").symlink_to(folder)

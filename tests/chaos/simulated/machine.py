@@ -160,7 +160,10 @@ class Guest:
     def ask(self, function):
         """As `Volume.ask_guest`."""
         method = getattr(self.stage.site, f"guest_{function.removeprefix('declare -F ').split()[0]}", None)
-        return "" if method and (function.startswith("declare") or method(self)) else None
+        answer = method and (
+            True if function.startswith("declare") and "&&" not in function else method(self)
+        )
+        return answer if isinstance(answer, str) else "" if answer else None
 
     def _cut_power(self):
         if self.running:

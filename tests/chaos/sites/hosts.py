@@ -73,8 +73,8 @@ class Host(Site):
         """Only its watchdog's last mark tells when a machine was killed."""
         return self._lost
 
-    def guest_shares_host(self, guest):
-        return True
+    def guest_job_parent(self, guest):
+        return str(guest.root.parent)
 
     def guest_keep_volume(self, guest):
         return guest.touch("keep")
