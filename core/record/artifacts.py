@@ -32,10 +32,10 @@ def of_run(record: RunRecord, state: RunState, kept: Index) -> list[Entry]:
     each = dict(enumerate(next((one.trees for one in kept.best_first), kept.outputs)))
     final = final_trees(state)
     read = {node: trees.read(record, tree) for node, tree in (each | final).items()}
-    later = [one for one in state.tries if one.intent.slot >= slot]
+    # What an earlier attempt delivered came back to a later one, which may have deleted it.
+    later = state.tries[-1:] if final else [one for one in state.tries if one.intent.slot >= slot]
     unstored = {node: entries for node, entries in read.items() if node not in final}
-    earlier = state.tries[: len(state.tries) - len(later)]
-    outputs = _overlaid([in_results(later), _outputs(unstored, state.run.spec.nodes), in_results(earlier)])
+    outputs = _overlaid([in_results(later), _outputs(unstored, state.run.spec.nodes)])
     has_succeeded = any(one.result and one.result.status == "succeeded" for one in state.tries[-1:])
     return _with_the_rest(outputs, read, not outputs and (has_succeeded or bool(kept.snapshots)))
 

@@ -207,10 +207,10 @@ def test_the_job_dies_with_its_machine(home):
 
 def test_after_a_reclaim_the_next_attempt_finds_the_checkpoints_and_no_output_is_lost():
     job = started("""
-        cd $DAYFLY_CHECKPOINT_DIR
-        if [ $DAYFLY_ATTEMPT = 2 ]; then grep -r . | sort >$DAYFLY_OUTPUT_DIR/found; exit; fi
+        cd $DAYFLY_CHECKPOINT_DIR; out=$DAYFLY_OUTPUT_DIR
+        if [ $DAYFLY_ATTEMPT = 2 ]; then grep -r . | sort >$out/found; rm $out/old; exit; fi
         for n in 1 2 3; do mkdir step-$n; echo $n >step-$n/w; touch -d "2026-01-0$n" step-$n/w step-$n; done
-        echo one | tee $DAYFLY_OUTPUT_DIR/{best,found}; echo ready; sleep 600""")
+        echo one | tee $DAYFLY_OUTPUT_DIR/{best,found,old}; echo ready; sleep 600""")
     os.kill(int(job.status().attempts[0].instance_id), signal.SIGTERM)
     receipt = job.watch()
     assert [attempt.reason for attempt in receipt.attempts] == ["provider_reclaimed", None]

@@ -12,7 +12,7 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from dayfly.errors import DayflyError
-from dayfly.record import bench_readings, formats, sealed
+from dayfly.record import formats, sealed
 from dayfly.record.formats import Ending, Intent, Reason, Result
 from dayfly.record.redact import Redactor
 from dayfly.record.run_record import CLAIM, CLOSED, END, INTENT, RunRecord, in_slot
@@ -287,7 +287,6 @@ class Attempt:
         wait([_in_background(lambda: saver.commit(failure))], 10)
 
     def _store_files(self, saver: Saver, result: Result) -> None:
-        """After a reclaim notice only the snapshot matters: the next attempt delivers."""
         snapshots, taker = self.snapshots, self.snapshots.taker
 
         def snapshot(names: dict[str, str]) -> list[Entry]:
@@ -297,11 +296,6 @@ class Attempt:
             taker.flush(names, goes_on=goes_on, failed=snapshots.has_failed, aloud=was_stopped)
             return taker.stored_as_artifacts()
 
-        if result.status == "interrupted":
-            snapshot({})
-            if self.bench and (readings := self.volume.output / bench_readings.NAME).exists():
-                saver.store(bench_readings.NAME, readings)  # each attempt's own are needed
-            return
         if taker:
             saver.is_foreign = taker.observer.changes.is_foreign
             snapshots.restorer.put_back_outputs(snapshots.retries.until_done)
@@ -310,7 +304,7 @@ class Attempt:
             with contextlib.suppress(DayflyError):  # they are then delivered as they are
                 taker.undo_torn_files()
         saver.store_outputs(self.volume.output, snapshot)
-        saver.tree = taker.addressable() if taker else None
+        saver.tree = taker.addressable() if taker and result.status != "interrupted" else None
 
     def _stopped(self, stop: Stop, code: int | None) -> Result:
         return self._result(stop.status, stop.reason, code, None if stop.status == "cancelled" else stop.why)

@@ -50,7 +50,7 @@ class Saver:
         if is_archived:
             found = {nodes.artifact_path("artifacts.tar", self.node, self.nodes): self._archive(folder)}
         rest = [item for item in found.items() if item[0] not in self.stored]
-        files.in_parallel(rest, lambda item: item[1].stat().st_size, lambda item: self.store(*item))
+        files.in_parallel(rest, lambda item: item[1].stat().st_size, lambda item: self._store(*item))
 
     def commit(self, result: Result, name: str = RESULT) -> None:
         self.journal.read_metrics()
@@ -75,7 +75,7 @@ class Saver:
 
         self.retries.until_done(write)
 
-    def store(self, name: str, source: Path) -> None:
+    def _store(self, name: str, source: Path) -> None:
         key = files.key_of(self.record.key(in_slot(self.slot, "artifacts")), name)
         try:
             size = source.stat().st_size

@@ -80,8 +80,7 @@ def test_a_shutdown_reaches_a_trainer_deep_in_an_amd_container_and_waits_for_it(
     guest.shutdown()
     guest.wait()
     assert run.result.reason == "provider_reclaimed"
-    (model,) = stored(run).values()
-    assert run.record.store.get(model.parts[0].key(run.record)) == b"/dev/dri/renderD128\n/dev/kfd\n"
+    assert run.artifact("model") == b"/dev/dri/renderD128\n/dev/kfd\n"
     assert "not reached" not in run.log()
 
 
