@@ -52,8 +52,8 @@ class TestOnABareHost:
         job["inputs"] = {"data": {"url": f"s3://{theirs}/set", "credentials": names}}
         job["run"] = """
             cp "$DAYFLY_INPUT_DIR/data/rows" "$DAYFLY_OUTPUT_DIR"
-            env >"$DAYFLY_OUTPUT_DIR/env"; cp ../boot.json "$DAYFLY_OUTPUT_DIR"
-            python -V; pip -V; cat ../boot.json
+            env >"$DAYFLY_OUTPUT_DIR/env"; cp "${DAYFLY_METRICS_FILE%/*}/boot.json" "$DAYFLY_OUTPUT_DIR"
+            python -V; pip -V; cat "$DAYFLY_OUTPUT_DIR/boot.json"
             until [ -e ~/go ]; do sleep 0.1; done; cat ~/go; rm ~/go"""
         (workdir / "job.json").write_text(json.dumps(job))
         preview = dayfly("preview", "job.json").stdout
