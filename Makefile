@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := tests/isolated.sh $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+# These need root, torch or an emulator. `make test` does not even import them.
+HEAVY := chaos clouds frameworks recipes
 
-.PHONY: setup demo test test-all chaos bench lint pins
+.PHONY: setup demo test test-provider test-all tools chaos bench docs lint pins
 
 setup: .venv/.setup
 	@$(BIN)/dayfly engine --link $(BIN) >/dev/null
@@ -11,11 +13,16 @@ setup: .venv/.setup
 demo: setup
 	$(BIN)/dayfly run examples/quickstart/job.yaml --yes --output out
 
-test: tools
-	$(PYTEST) -m "not slow"
+test: setup .venv/.dev
+	$(BIN)/python -m tests.tools quick
+	$(PYTEST) -m "not slow" $(HEAVY:%=--ignore tests/%) $(ARGS)
+
+test-provider: setup .venv/.dev
+	$(BIN)/python -m tests.tools $(or $(P),$(error name a provider: make test-provider P=aws))
+	$(PYTEST) tests/clouds/$(P) $(ARGS)
 
 test-all: tools
-	$(PYTEST) $(ONLY)
+	$(PYTEST) $(ARGS)
 
 chaos: tools
 	tests/isolated.sh $(BIN)/python -m tests.chaos $(ARGS)
@@ -24,18 +31,17 @@ bench: tools
 	$(BIN)/python -m benchmarks.overhead --prepare $(ARGS)
 	tests/isolated.sh $(BIN)/python -m benchmarks.overhead $(ARGS)
 
-# mypy and import-linter cannot follow the editable install, so they get the package as a wheel lays it out.
+docs: .venv/.setup
+	$(BIN)/python docs/generate.py
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@rm -rf build/lint && mkdir -p build/lint && cp -Rp core build/lint/dayfly
-	@cp -Rp cli components stacks trainer build/lint/dayfly && cp -Rp cloud-init build/lint/dayfly/cloud_init
-	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p dayfly
-	PYTHONPATH=build/lint $(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
-.PHONY: tools
 tools: setup .venv/.dev
-	$(BIN)/python -m tests.tools
+	$(BIN)/python -m tests.tools all
 
 # Rewrites constraints.txt from what is installed. A local suffix such as +cpu names one machine's build.
 pins:

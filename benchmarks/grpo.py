@@ -20,8 +20,8 @@ from unittest import mock
 
 from dayfly.data.dataset import Dataset
 from dayfly.spec.load import load
-from dayfly.trainer.recipes.order import Order
 from dayfly.trainer.recipes.rewards import Reply, Rewards
+from dayfly.trainer.recipes.row_order import Order
 
 HERE = Path(__file__).absolute().parent
 EXAMPLE, RISE = HERE.parent / "examples" / "grpo", 0.3
@@ -57,7 +57,7 @@ class Clock:
 
 def with_dayfly(given: dict[str, Any], folder: Path, clock: Clock) -> Run:
     from dayfly.trainer.recipes import grpo
-    from dayfly.trainer.recipes.team import Team
+    from dayfly.trainer.recipes.distributed import Team
 
     def timed(*arguments: Any, step: Any = grpo._step) -> Any:
         clock.start()

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from dayfly.market.offer import Offer
 from dayfly.plan.receipt import receipt_of
 from dayfly.record import formats
-from dayfly.record.run_record import RunRecord, RunState, Try
+from dayfly.record.run_record import Attempt, RunRecord, RunState
 from dayfly.record.store import Store
 from dayfly.spec.model import JobSpec, Location
 
@@ -63,12 +63,12 @@ def finished_run(store: Store, number: int) -> formats.Receipt:
         workdir=file,
         agent=file,
     )
-    tries, count = [], rng.choice((1, 1, 1, 2, 3))
-    for slot in range(1, count + 1):
+    attempts, count = [], rng.choice((1, 1, 1, 2, 3))
+    for attempt_id in range(1, count + 1):
         start, at = at, at + timedelta(seconds=rng.randrange(600, 4 * 3600))
-        intent = formats.Intent(
-            slot=slot,
-            number=slot,
+        request = formats.AttemptRequest(
+            attempt_id=attempt_id,
+            number=attempt_id,
             offer=rng.choice(OFFERS),
             name=run_id,
             created_at=start,
@@ -77,17 +77,17 @@ def finished_run(store: Store, number: int) -> formats.Receipt:
             life_seconds=86400,
             limit="max_run_duration_reached",
         )
-        machine = formats.MachineNote(instance_id=f"i-{number}", started_at=start)
+        machine = formats.MachineInfo(instance_id=f"i-{number}", started_at=start)
         result = formats.Result(
-            status="succeeded" if slot == count else "interrupted",
+            status="succeeded" if attempt_id == count else "interrupted",
             finished_at=at,
             metrics={"loss": rng.random(), "step": 1000},
             artifacts=(file, file.model_copy(update={"path": "config"})),
             activity=formats.Activity(began_at=start + timedelta(seconds=90), ended_at=at, idle_seconds=30),
         )
         end = formats.End(status=result.status, machine=machine, ended_at=at, removed_at=at)
-        tries.append(Try(intent, machine, None, result, end))
-    receipt = receipt_of(RunRecord(store, run_id), RunState(run, tuple(tries)), at)
+        attempts.append(Attempt(request, machine, None, result, end))
+    receipt = receipt_of(RunRecord(store, run_id), RunState(run, tuple(attempts)), at)
     sizes = formats.Sizes(checkpoints=2**30, artifacts=2**29, inputs=2**20)
     return receipt.model_copy(update={"stored_bytes": sizes})
 

@@ -11,8 +11,8 @@ import pyarrow.parquet
 
 CHECK = """
 import pathlib, re, sys, time
-from dayfly.data import census, dataset
-rows = census.take(dataset.Dataset(sys.argv[1]).rows(), 1024).rows
+from dayfly.data import summary, dataset
+rows = summary.summarize(dataset.Dataset(sys.argv[1]).rows(), 1024).rows
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
 print(f"{rows:,} rows, {int(peak) / 1024:.0f} MB at the peak, {time.process_time():.1f} s of CPU")
 """

@@ -19,7 +19,7 @@ from statistics import median
 from typing import Any
 
 from dayfly.spec.recipes import Sft
-from dayfly.trainer.recipes.order import Order
+from dayfly.trainer.recipes.row_order import Order
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = [json.loads(line) for line in Path(__file__).with_name("sft_rows.jsonl").read_text().splitlines()]
@@ -47,7 +47,7 @@ def split(data: str, seed: int) -> tuple[list[Any], list[Any]]:
 
 def with_dayfly(data: str, seed: int, folder: Path) -> Run:
     from dayfly.trainer.recipes import sft
-    from dayfly.trainer.recipes.team import Team
+    from dayfly.trainer.recipes.distributed import Team
 
     dataset, steps = folder / "rows.jsonl", len(split(data, seed)[0]) // BATCH
     dataset.write_text("".join(json.dumps(row) + "\n" for row in DATA[data]))

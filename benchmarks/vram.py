@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_leaves
 from dayfly.plan import architecture, vram
 from dayfly.spec.recipes import Sft
 from dayfly.trainer.recipes import kernels, model
+from dayfly.trainer.recipes.distributed import Team
 from dayfly.trainer.recipes.packing import Example
 from dayfly.trainer.recipes.settings import Settings
-from dayfly.trainer.recipes.team import Team
 
 _SIZES = {
     **{"hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 6, "vocab_size": 512},

@@ -1,1 +1,1 @@
-"""The `dayfly` command: parse, call one function, print."""
+"""The `dayfly` command. `commands/` parses, `dayfly.stacks` does the work, and `views/` prints."""

@@ -1,4 +1,4 @@
-"""The entry point. Commands import what they need when they run, which keeps `--help` quick."""
+"""The entry point: runs one command, and turns any error into a message and an exit code."""
 
 import atexit
 import gc
@@ -9,10 +9,10 @@ import traceback
 
 import click
 
-from dayfly.cli import actions, completion  # noqa: F401 (it registers itself with Click)
-from dayfly.cli.commands import Commands
-from dayfly.cli.options import Flags, debug_option, error_document, flags, say, say_error
-from dayfly.cli.overview import Overview
+from dayfly.cli.commands import Commands, Overview, completion  # noqa: F401 (it registers a completer)
+from dayfly.cli.github import step_outputs
+from dayfly.cli.options import Flags, debug_option, flags
+from dayfly.cli.terminal import error_document, say, say_error
 from dayfly.errors import DayflyError
 
 
@@ -27,13 +27,15 @@ def dayfly() -> None:
     """Train on an ephemeral machine, tear it down, and keep the receipt."""
 
 
-@actions.step()
+@step_outputs.step()
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
-        _collect_less()
+        # Imports create many objects and little garbage, yet collecting would take a quarter of the time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         arguments = sys.argv[1:]
     vars(flags).update(vars(Flags(json="--json" in arguments)))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # in an ASCII locale, a name must not cost a receipt
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a non-ASCII name must print in an ASCII locale too
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = dayfly.main(arguments, "dayfly", standalone_mode=False)
@@ -42,32 +44,27 @@ def main(arguments: list[str] | None = None) -> None:
         code = error.exit_code
     except click.ClickException as error:
         command = context.command_path if (context := getattr(error, "ctx", None)) else "dayfly"
-        say_error(known := DayflyError(error.format_message(), f"`{command} --help` says what it takes."))
-        code = _answer(known, error.exit_code)
+        known = DayflyError(error.format_message(), f"`{command} --help` lists its arguments and flags.")
+        say_error(known)
+        code = _report_failure(known, error.exit_code)
     except click.Abort:
-        code = _answer(DayflyError("cancelled"), 130)
+        code = _report_failure(DayflyError("cancelled"), 130)
     except Exception as error:
         if flags.debug:
             traceback.print_exc()
-        known = error if isinstance(error, DayflyError) else _unforeseen(error)
+        known = error if isinstance(error, DayflyError) else _unexpected(error)
         say_error(known)
-        code = _answer(known, known.exit_code)
+        code = _report_failure(known, known.exit_code)
     sys.exit(code or 0)
 
 
-def _collect_less() -> None:
-    """Imports make many objects and little garbage. Searching them would take a quarter of a command."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
-def _unforeseen(error: Exception) -> DayflyError:
+def _unexpected(error: Exception) -> DayflyError:
     what = str(error) if isinstance(error, OSError) else repr(error)
-    return DayflyError(what, "--debug shows where. `dayfly ls` shows whether a run is still open.")
+    return DayflyError(what, "--debug shows the traceback. `dayfly ls` shows whether a run is still open.")
 
 
-def _answer(error: DayflyError, code: int) -> int:
-    actions.failed(error)
+def _report_failure(error: DayflyError, code: int) -> int:
+    step_outputs.report("dayfly: error", str(error))
     if flags.json:
         say(json.dumps(error_document(error)))
     return code

@@ -1,25 +1,26 @@
-"""Flags that several commands share."""
+"""Flags, arguments and value types that several commands share."""
 
 import functools
-import os
-import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from dayfly.cli import values
-from dayfly.errors import DayflyError, UsageError
+from dayfly.cli.terminal import say, waiting
+from dayfly.errors import UsageError
 
 if TYPE_CHECKING:
+    from dayfly.record.run_record import RunRecord
     from dayfly.spec.load import Job
     from dayfly.spec.model import JobSpec
 
 
 @dataclass
 class Flags:
+    """Flags that code outside the command's function reads, through the global `flags`."""
+
     json: bool = False
     debug: bool = False
     policy: str | None = None
@@ -28,68 +29,110 @@ class Flags:
 
 
 flags = Flags()
+_LIST_KEYS = ("provider", "gpu", "regions", "secrets", "outputs")
 C = TypeVar("C", bound=Callable[..., Any])
 
 
-def _remember(_context: click.Context, option: click.Parameter, value: bool) -> None:
-    if value:
-        setattr(flags, str(option.name), True)
+class _Unit(click.ParamType):  # type: ignore[type-arg]  # Click 8.2 takes no argument here
+    """A value that is written as in a job spec. `parser` names a function in `dayfly.spec.units`."""
+
+    def __init__(self, name: str, parser: str, if_zero: str | None = None) -> None:
+        self.name, self._parser, self._if_zero = name, parser, if_zero
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        from dayfly.spec import units  # it loads pydantic, which `--help` must not wait for
+
+        where = param.opts[0] if param else None
+        try:
+            amount = getattr(units, self._parser)(value)
+        except ValueError as error:
+            raise UsageError(str(error), where=where) from None
+        if self._if_zero and not amount:
+            raise UsageError(self._if_zero, where=where)
+        return amount
 
 
-def _keep(_context: click.Context, option: click.Parameter, value: object) -> None:
-    setattr(flags, str(option.name), value)
+USD = _Unit("usd", "parse_usd")
+HOURLY_USD = _Unit("usd", "parse_hourly_usd")
+BUDGET = _Unit("usd", "parse_usd", if_zero="it must be more than 0. Give US dollars, like `--budget 20`.")
+SECONDS = _Unit("duration", "parse_duration")
+GIGABYTES = _Unit("size", "parse_gigabytes")
+PATH = click.Path(path_type=Path)
 
 
-def _kept(*names: str, **settings: Any) -> Callable[[C], C]:
-    """An option that goes to `flags`, and not to the command."""
-    return click.option(*names, expose_value=False, callback=_keep, **settings)
+def _global_option(*names: str, **settings: Any) -> Callable[[C], C]:
+    """An option whose value is stored in `flags` instead of being passed to the command."""
+
+    def store(_context: click.Context, option: click.Parameter, value: object) -> None:
+        if value != getattr(Flags, str(option.name)):  # --debug may already be set, before the command
+            setattr(flags, str(option.name), value)
+
+    return click.option(*names, expose_value=False, callback=store, **settings)
 
 
-def _flag(name: str, text: str) -> Callable[[C], C]:
-    return click.option(name, is_flag=True, expose_value=False, is_eager=True, callback=_remember, help=text)
+def _refuse_json(_context: click.Context, _option: click.Parameter, value: bool) -> bool:
+    if value and flags.json:
+        raise clash("--csv", "--json")
+    return value
 
 
-debug_option = _flag("--debug", "Show tracebacks and the engine's output.")
-json_option = _flag("--json", "Print one JSON document; all else goes to stderr.")
+def clash(flag: str, other: str) -> UsageError:
+    return UsageError(f"{flag} and {other} exclude each other", "Give one of them.")
+
+
+_eager_flag = functools.partial(_global_option, is_flag=True, is_eager=True)
+debug_option = _eager_flag("--debug", help="Show tracebacks and the engine's output.")
+json_option = _eager_flag("--json", help="Print one JSON document; other output goes to stderr.")
+_CSV_HELP = "Print a CSV table; other output goes to stderr."
+csv_option = click.option("--csv", "as_csv", is_flag=True, callback=_refuse_json, help=_CSV_HELP)
 storage_option = click.option("--storage", metavar="URL", help="A bucket or folder that holds the records.")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-_LISTS = ("provider", "gpu", "regions", "secrets", "outputs")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 snapshot_option = click.option(
     "--snapshot",
     type=click.IntRange(min=1),
     metavar="N",
-    help="An older snapshot. `dayfly status` lists them.",
+    help="Use this snapshot instead of the newest. `dayfly status` lists them.",
 )
 output_option = click.option(
     "--output", "-o", metavar="DIR", help="Fetch the artifacts here after the teardown."
 )
-policy_option = _kept("--policy", metavar="FILE", help="In place of the dayfly-policy.yaml files around.")
-env_file_option = _kept(
+policy_option = _global_option(
+    "--policy", metavar="FILE", help="Use this policy instead of any dayfly-policy.yaml."
+)
+env_file_option = _global_option(
     "--env-file", "env_files", metavar="FILE", multiple=True, help="Lines of NAME=VALUE, for secrets and env."
 )
-trial_option = _kept("--trial", is_flag=True, help="A small sample, few steps and a tight budget.")
-replace_option = click.option("--replace", is_flag=True, help="Cancel an open run of this name that differs.")
-unattended_option = click.option(
-    "--allow-unattended", is_flag=True, help="Leave a machine that cannot end its own bill unwatched."
+trial_option = _global_option(
+    "--trial", is_flag=True, help="Try the job with little data, few steps and a small budget."
 )
-budget_option = click.option("--budget", type=values.BUDGET, help="For all the runs together.")
+replace_option = click.option(
+    "--replace", is_flag=True, help="If an open run of this name has a different job, cancel it."
+)
+unattended_option = click.option(
+    "--allow-unattended", is_flag=True, help="Allow an unwatched machine that cannot end its own bill."
+)
+budget_option = click.option("--budget", type=BUDGET, help="The limit for all the runs together.")
+
+
+def repeated_option(name: str, parameter: str, metavar: str, text: str, **settings: Any) -> Callable[[C], C]:
+    return click.option(name, parameter, metavar=metavar, multiple=True, help=text, **settings)
 
 
 def list_option(name: str, metavar: str, text: str) -> Callable[[C], C]:
-    """Passes on one list, whether commas part its items or the flag is repeated."""
+    """A flag that takes a list, either separated by commas or by repeating the flag."""
 
     def items(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str]:
-        return [item for value in given for item in listed(value)]
+        return [item for value in given for item in split_list(value)]
 
     return click.option(name, metavar=f"{metavar},...", multiple=True, callback=items, help=text)
 
 
 def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The flags of every command that takes a job. Those that change its spec go on as `overrides`."""
+    """The flags of every command that takes a job. Those that change its spec are passed as `overrides`."""
 
-    @list_option("--provider", "NAME", "In place of the spec's.")
-    @list_option("--gpu", "GPU", "In place of the spec's, like H100:8.")
-    @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Like limits.budget=5.")
+    @list_option("--provider", "NAME", "Overrides the spec's `provider`.")
+    @list_option("--gpu", "GPU", "Overrides the spec's `gpu`, like H100:8.")
+    @repeated_option("--set", "settings", "KEY=VALUE", "Overrides any key, like limits.budget=5.")
     @click.option("--stack", metavar="NAME", help="The run's name. Default: the job's, plus a random suffix.")
     @env_file_option
     @policy_option
@@ -115,6 +158,25 @@ def job_argument(command: Callable[..., Any]) -> Callable[..., Any]:
     return loaded
 
 
+def run_argument(command: Callable[..., Any]) -> Callable[..., Any]:
+    """RUN, which is an id or a record's URL, and --storage, passed on as one `record`."""
+
+    @click.argument("run")
+    @storage_option
+    @functools.wraps(command)
+    def found(run: str, storage: str | None, **rest: Any) -> Any:
+        return command(find_run(run, storage), **rest)
+
+    return found
+
+
+def find_run(run: str, storage: str | None) -> "RunRecord":
+    from dayfly.record import stores
+
+    with waiting("looking for the run"):
+        return stores.find(run, storage)
+
+
 def load_job(path: str, overrides: dict[str, object]) -> "Job":
     from dayfly.spec.load import load
 
@@ -124,7 +186,7 @@ def load_job(path: str, overrides: dict[str, object]) -> "Job":
 def with_env_files(
     overrides: dict[str, object], job: "str | dict[str, object] | JobSpec"
 ) -> dict[str, object]:
-    """Adds what --env-file gives to the job's `env`, and keeps its secrets ready. `--set` wins."""
+    """Adds the variables of --env-file to `overrides`, where `--set` wins, and loads the job's secrets."""
     if not flags.env_files:
         return overrides
     from dayfly.spec import env_file
@@ -137,11 +199,8 @@ def with_env_files(
         spec, secrets = job, (*job.secrets, *cast(list[str], overrides.get("secrets", [])))
     found = env_file.use(flags.env_files, (*secrets, *spec.input_variables), spec.env)
     if found.left_out:
-        say(
-            f"dayfly: --env-file: not sent to the job: {', '.join(found.left_out)}. "
-            "A credential goes only if `secrets` names it.",
-            err=True,
-        )
+        hint = "A credential is sent only if `secrets` names it."
+        say(f"dayfly: --env-file: not sent to the job: {', '.join(found.left_out)}. {hint}", err=True)
     return {f"env.{name}": value for name, value in found.env.items()} | overrides
 
 
@@ -154,47 +213,10 @@ def overrides_of(provider: list[str], gpu: list[str], settings: tuple[str, ...])
         if not (found and key):
             raise UsageError(f"`--set {setting}` is not KEY=VALUE", "Write it like `--set limits.budget=5`.")
         key = ".".join(key_path(key))
-        overrides[key] = listed(value) if key in _LISTS else value
-    overrides |= {key: value for key, value in (("provider", provider), ("gpu", gpu)) if value}
-    return overrides
+        overrides[key] = split_list(value) if key in _LIST_KEYS else value
+    return overrides | {key: value for key, value in (("provider", provider), ("gpu", gpu)) if value}
 
 
-def listed(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     return [item.strip().strip("'\"") for item in inner.split(",") if item.strip()]
-
-
-def confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise UsageError("there is no terminal to ask for a go-ahead", "Add --yes.")
-    click.echo(f"{question} [y/N] ", nl=False, err=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise click.Abort
-
-
-def say(text: str | bytes, err: bool = False, nl: bool = True) -> bool:
-    """False once the reader is gone. That must change neither a teardown nor an exit code."""
-    try:
-        click.echo(text, err=err, nl=nl)
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
-        return False
-    return True
-
-
-def say_error(error: Exception | str) -> None:
-    say(f"error: {printable(str(error))}", err=True)
-
-
-def error_document(error: DayflyError) -> dict[str, object]:
-    return {"error": {"what": error.what, "where": error.where, "hint": error.hint}}
-
-
-def printable(text: str) -> str:
-    """Without the escapes and control characters that would let a job's text drive the terminal."""
-    if text.isprintable():
-        return text
-    text = re.sub(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))", "", text)
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", text)

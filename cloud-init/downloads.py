@@ -25,7 +25,7 @@ _DEFAULTS = {
 
 
 def settings() -> dict[str, str]:
-    """From the launcher's environment. An empty value leaves the choice to uv."""
+    """Reads them from the launcher's environment. An empty value leaves the choice to uv."""
     found = {name: os.environ.get(name, "").strip() or _DEFAULTS.get(name, "") for name in _RULES}
     for name, (pattern, form) in _RULES.items():
         if found[name] and not re.fullmatch(pattern, found[name]):

@@ -2,15 +2,20 @@
 
 import functools
 import json
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 
 import jinja2
+from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from dayfly.cloud_init import downloads
+from dayfly.errors import UsageError
 from dayfly.spec.model import Location
+
+TIMEOUTS = "DAYFLY_AGENT_TIMEOUTS"
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Boot:
 
     storage: Location
     run_id: str
-    slot: int
+    attempt_id: int
     agent_sha256: str
     life_seconds: int
     secrets_key: str = field(repr=False)
@@ -33,7 +38,7 @@ class Guest:
     script: str
     """The text of its guest.sh, which defines `end_bill` and `reclaim_noticed`.
 
-    It may also define `keep_volume`, `prepare_machine` and `scratch_dir`; see docs/boot.md.
+    It may also define `keep_volume`, `prepare_machine` and `scratch_dir`; see docs/dev/adding-a-provider.md.
     """
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For guest.sh alone: they are not exported, so they may be secret."""
@@ -43,7 +48,7 @@ class Guest:
     python: str | None = None
     """A Python that has the agent's dependencies, and whose packages the job may reuse."""
     platform: tuple[str, ...] = ()
-    """Makes it a container: how the names of its platform's variables begin. Only guest.sh sees those."""
+    """Set only for a container: the prefixes of its platform's variables, which only guest.sh may see."""
 
 
 def bootstrap(boot: Boot, guest: Guest) -> str:
@@ -51,11 +56,15 @@ def bootstrap(boot: Boot, guest: Guest) -> str:
         "storage": boot.storage.model_dump(),
         "access": dict(guest.access),
         "run_id": boot.run_id,
-        "slot": boot.slot,
+        "slot": boot.attempt_id,
         "agent_sha256": boot.agent_sha256,
         "secrets_key": boot.secrets_key,
         "reuse_packages": guest.python is not None,
-    } | ({"node": boot.node} if boot.node else {})
+    }
+    if boot.node:
+        settings["node"] = boot.node
+    if timeouts := _agent_timeouts():
+        settings["timeouts"] = timeouts
     connect = resources.files("dayfly.record").joinpath("connect.py").read_text("utf-8")
     return template("bootstrap.sh.j2").render(
         boot=boot,
@@ -66,6 +75,14 @@ def bootstrap(boot: Boot, guest: Guest) -> str:
         python_version=downloads.PYTHON_VERSION,
         requirements=resources.files(__package__).joinpath("agent-requirements.txt").read_text("utf-8"),
     )
+
+
+def _agent_timeouts() -> dict[str, float]:
+    """For tests. They come from the launcher's environment, so a job's `env` cannot change them."""
+    try:
+        return TypeAdapter(dict[str, PositiveFloat]).validate_json(os.environ.get(TIMEOUTS) or "{}")
+    except ValidationError:
+        raise UsageError("must be a JSON object of seconds", "Correct it, or unset it.", TIMEOUTS) from None
 
 
 @functools.cache

@@ -46,7 +46,7 @@ def _wrap(name: str, bootstrap: str, unit: str) -> str:
 
 
 def _packed(bootstrap: str) -> str:
-    """Half the size, and with no text that could disturb the YAML or shell around it."""
+    """Compresses it to half its size, and to characters that are safe in YAML and in a shell script."""
     return base64.b64encode(gzip.compress(bootstrap.encode(), mtime=0)).decode()
 
 

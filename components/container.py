@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from dayfly.components import listed
-from dayfly.components.contract import Need
+from dayfly.components import pricing
+from dayfly.components.model import JobRequest
 from dayfly.spec.model import Scalar
 from dayfly.spec.section import Section, Word
 
@@ -31,10 +31,10 @@ class ContainerOptions(Section):
     """The container of a job that has no `image`. The job then runs in a virtual environment there."""
 
 
-def image(need: Need[Any]) -> str:
-    chosen: str = need.spec.image or need.options.host_image
+def image(job: JobRequest[Any]) -> str:
+    chosen: str = job.spec.image or job.options.host_image
     return chosen
 
 
-def disk_gb(need: Need[Any]) -> int:
-    return listed.disk_gb(need, _DISK_GB)
+def disk_gb(job: JobRequest[Any]) -> int:
+    return pricing.disk_gb(job, _DISK_GB)

@@ -1,284 +1,215 @@
-"""What a provider is. Nothing here imports Pulumi; only a provider's machine.py and bucket.py do."""
+"""What a provider must do (`Provider`, `Inventory`), and what it may do (`Storage`, `LivePrices`)."""
 
-# mypy cannot see into a module that is found by its name. tests/components/test_folders.py does.
-# mypy: disable-error-code="no-any-return"
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic
 
-from dayfly.errors import DayflyError, UsageError
+from dayfly.components.model import BucketRequest, Finding, JobRequest, Options, Terms, Traits
+from dayfly.errors import Refusal, UsageError
 from dayfly.market import catalog
 from dayfly.market.listing import Answer, Listing, Wanted
-from dayfly.market.offer import Market, Offer
-from dayfly.spec.model import JobSpec, Location
-from dayfly.spec.section import Section
+from dayfly.market.offer import Offer
+from dayfly.spec.model import Location
 
 if TYPE_CHECKING:
     from dayfly.components.machine import Machine, MachineArgs
-    from dayfly.plan.ending import Sighting
-    from dayfly.record.formats import Input, Intent, Leftover
-
-Options = TypeVar("Options", bound=Section)
-Refusal = Literal["capacity_unavailable", "quota_exceeded", "price_limit", "credentials_rejected"]
+    from dayfly.components.tags import FoundMachine
+    from dayfly.plan.attempt_end import MachineStatus
+    from dayfly.record.formats import AttemptRequest, Leftover
 
 
-@dataclass(frozen=True)
-class Traits:
-    name: str
-    markets: tuple[Market, ...]
-    remote: bool = True
-    """A remote machine installs its own Python, and needs a bucket as storage."""
-    sells_gpus: bool = True
-    """If so, a job must name its `gpu`."""
-    keeps_volumes: bool = False
-    """If so, it has `Inventory.keep`, `Provider.helpers`, and `keep_volume` and `kept_root` in guest.sh."""
-    runs_images: bool = True
-    bucket_scheme: str = "s3"
-    """The kind of storage that its machines usually have."""
-    extra_modules: tuple[str, ...] = ()
-    """What the pip extra of this name must have installed before a launch. It has plugins, if any."""
-    poll_seconds: float = 10
-    """How often the inventory may be asked while a job runs."""
-    joins_nodes: bool = False
-    """Whether it can put a job's machines in one zone, on a private network that is open only to them.
+class Provider(ABC, Generic[Options]):
+    """Each folder's provider.py has one subclass. Only the abstract methods are required.
 
-    If so, its machine heeds `MachineArgs.nodes`, and guest.sh has `private_address`.
-    """
-    secrets: tuple[str, ...] = ()
-    """The variables that hold its keys, which CI must pass on. A cloud with OIDC has none."""
-
-
-@dataclass(frozen=True)
-class Need(Generic[Options]):
-    """A job, as one provider sees it."""
-
-    spec: JobSpec
-    options: Options
-    storage: Location
-    inputs: tuple[Input, ...] = ()
-    offline: bool = False
-    """If so, `offers` and `terms` go by the catalog, and ask nothing of a provider, a host or a store."""
-    recipe_gb: int = 0
-    """What a recipe's model, checkpoints and outputs take of the OS volume."""
-
-    @property
-    def input_bytes(self) -> int:
-        return sum(item.size for item in self.inputs)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a preview says about an offer, in words."""
-
-    resources: dict[str, str]
-    """By kind: `instance`, `volume` and `script` at least."""
-    ends_bill: str
-    credentials: tuple[str, ...] = ()
-    """Each one that will be on the machine, and what it can do."""
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One line of `dayfly check`."""
-
-    topic: str
-    ok: bool | None  # None: there is no way to tell
-    detail: str
-    remedy: str | None = None
-
-    @classmethod
-    def failed(cls, topic: str, error: DayflyError) -> Finding:
-        return cls(topic, False, error.what, error.hint)
-
-    def require(self) -> None:
-        """Raises UsageError if it is a failure. What cannot be told does not stop a launch."""
-        if self.ok is False:
-            raise UsageError(self.detail, self.remedy)
-
-
-@dataclass(frozen=True)
-class BucketRequest:
-    name: str
-    region: str | None = None
-    kms_key: str | None = None
-
-
-@dataclass(frozen=True)
-class Tagged:
-    """A try, as far as the marks on its resources tell."""
-
-    name: str
-    run_id: str
-    """For display: a provider may have cut or respelt it."""
-    deadline: datetime
-    offer: Offer
-    """Enough of it for `look`, `remove` and `tidy`, with the best rates that are known."""
-
-
-class Inventory(ABC):
-    """What of ours exists, asked of the provider itself. Any doubt is a ProviderError, never "gone"."""
-
-    @abstractmethod
-    def look(self, intent: Intent) -> Sighting | None:
-        """None only if the provider knows neither a machine nor a volume of this try."""
-
-    @abstractmethod
-    def remove(self, intent: Intent, discard: bool = False) -> None:
-        """Start removing all of the try that bills; a kept volume only with `discard`.
-
-        It is called again, also after an error, until `look` shows it gone or kept. A volume that is
-        attached to a machine of another try, or to a stranger's, is a ProviderError and never deleted.
-        """
-
-    @abstractmethod
-    def survey(self, installation: str, known: Sequence[Offer]) -> list[Tagged]:
-        """Every try of this installation that left something which bills or holds a credential.
-
-        It looks wherever it can, and also in the places of the `known` offers, which come from records.
-        Raises UsageError if this computer has no credentials for the provider, or wrong ones.
-        """
-
-    def keep(self, intent: Intent, run_id: str) -> None:
-        """Mark the try's volume, if it still has one, as `keep_volume` does, and name it after the run."""
-        raise NotImplementedError
-
-    def ended_at(self, intent: Intent, instance_id: str) -> datetime | None:
-        """When a machine's bill ended, if `look` does not say and a log does. Asked once, at its teardown.
-
-        `instance_id` is the try's name if no launcher has seen the machine.
-        """
-        return None
-
-    def remains(self, intent: Intent) -> list[Leftover]:
-        """What is free but holds credentials, and is still there after a teardown failed."""
-        return []
-
-    def tidy(self, intent: Intent) -> None:  # noqa: B027
-        """Remove what is free but that a killed engine may have lost track of, such as a role or a key."""
-
-
-class Provider(Generic[Options]):
-    """A subclass, in its folder's `__init__.py`, is mostly data.
-
-    Each method loads the file of that folder that answers it. So a command that only reads a job or the
-    catalog loads no client library.
+    A subclass imports most of its folder inside its methods, so that a command that only reads a job or the
+    catalog starts quickly and loads no client library.
     """
 
     traits: ClassVar[Traits]
     options: type[Options]
-    prices_kept: ClassVar[bool] = True
-    """Whether its terms let its prices be written to the catalog or to a cache."""
+    """The model of the job's `options.NAME`."""
 
-    def _has(self, file: str) -> bool:
-        return importlib.util.find_spec(f"{type(self).__module__}.{file}") is not None
-
-    def _load(self, file: str) -> Any:
-        return importlib.import_module(f"{type(self).__module__}.{file}")
-
-    def offers(self, need: Need[Options]) -> list[Offer]:
+    @abstractmethod
+    def offers(self, job: JobRequest[Options]) -> list[Offer]:
         """Single machines that fit, in any order. Raises UsageError or NoOfferError to say why none does."""
-        return self._load("offers").offers(need)
 
-    def terms(self, need: Need[Options], offer: Offer) -> Terms:
-        return self._load("terms").terms(need, offer)
+    @abstractmethod
+    def terms(self, job: JobRequest[Options], offer: Offer) -> Terms:
+        """What a preview says about this offer."""
 
-    def unpriced_terms(self, need: Need[Options]) -> Terms:
-        """What holds on any of its machines, for when `offers` raises UnpricedError."""
-        return self.terms(need, Offer(provider=self.traits.name, region="", instance_type="", rates={}))
+    @abstractmethod
+    def check(self, job: JobRequest[Options] | None, offer: Offer | None) -> list[Finding]:
+        """Checks credentials, rights and quota, at no cost. A failure is a finding, not an exception."""
 
-    def inventory(self) -> Inventory:
-        return getattr(self._load("inventory"), f"{type(self).__name__}Inventory")()
+    @abstractmethod
+    def preflight(self, job: JobRequest[Options], offer: Offer) -> None:
+        """Runs just before a launch, and raises UsageError for missing or wrong credentials."""
 
+    @abstractmethod
     def machine(self, args: MachineArgs[Options]) -> Machine:
-        """Declare the instance, OS volume and startup script."""
-        return getattr(self._load("machine"), f"{type(self).__name__}Machine")(args)
+        """Inside a Pulumi program: declares the instance, its OS volume and its startup script."""
 
-    def check(self, need: Need[Options] | None, offer: Offer | None) -> list[Finding]:
-        """Credentials, rights and quota, with nothing paid. A failure is a finding, not an exception."""
-        return self._load("checks").findings(need, offer)
+    @abstractmethod
+    def inventory(self) -> Inventory:
+        """The part that finds and removes machines without Pulumi's state."""
 
-    def preflight(self, need: Need[Options], offer: Offer) -> None:
-        """Just before a launch: raise UsageError for missing or wrong credentials."""
-        self._load("checks").preflight(need, offer)
+    # For a provider that sells GPUs.
 
     def has_credentials(self) -> bool:
-        """Whether this computer has a login for it, right or wrong. It asks nothing of the provider."""
-        return self._load("api").has_credentials() if self.traits.sells_gpus else True
+        """Whether this computer has a login for it, right or wrong. It makes no request."""
+        return True
 
     def account(self, offer: Offer) -> dict[str, str]:
-        """What a launch adds to `Offer.place`, so that another account's "no machine" is not believed."""
-        return self._load("account").place(offer) if self._has("account") else {}
+        """What a launch adds to `Offer.place`, so that the inventory can tell if it asks another account."""
+        return {}
 
     def refusal(self, engine_output: str) -> Refusal | None:
-        """Why a create failed, if that makes another offer worth trying."""
-        return self._load("refusals").refusal(engine_output) if self._has("refusals") else None
+        """Why a Pulumi plugin's create failed, if that makes another offer worth trying.
 
-    def helpers(self, need: Need[Options], kept: Intent) -> list[Offer]:
-        """On-demand machines that could read this try's kept volume, priced without that volume."""
-        return self._load("helper").helpers(need, kept)
+        It is only for the vendor's and the plugin's own words. An error that dayfly raises has a `code`.
+        """
+        return None
+
+    def unpriced_terms(self, job: JobRequest[Options]) -> Terms:
+        """The terms of any of its machines, for when `offers` raises UnpricedError."""
+        return self.terms(job, Offer(provider=self.traits.name, region="", instance_type="", rates={}))
 
     def listed(self, wanted: Wanted) -> Sequence[Listing]:
-        """The offline view: what the catalog lets it offer."""
+        """What it can offer according to the catalog. It makes no request."""
         return catalog.listings(self.traits.name)
 
-    def stock(self, wanted: Wanted) -> Answer:
-        """The live view: what is sold now, each listing with a `status`. Only for those that sell GPUs.
+    def live_prices(self) -> LivePrices:
+        """Required if `traits.sells_gpus`."""
+        raise NotImplementedError
 
-        It runs in a thread, under a time limit. `wanted` is there to save requests; the caller filters again.
-        Raises UsageError for missing or wrong credentials, and ProviderError if nothing could be learnt.
+    # For a provider that has buckets, keeps volumes or lets ssh in.
+
+    def storage(self) -> Storage:
+        hint = "Set `storage` to a bucket of any S3 service, or run `dayfly setup` for another provider."
+        return NoBuckets(f"dayfly makes no bucket on {self.traits.name}", hint)
+
+    def recovery_offers(self, job: JobRequest[Options], kept: AttemptRequest) -> list[Offer]:
+        """On-demand machines that could read this attempt's kept volume, priced without that volume.
+
+        Required if `traits.keeps_volumes`.
         """
-        return self._load("market").stock(wanted)
-
-    def prices(self, wanted: Wanted) -> Answer:
-        """Today's list prices for the user's catalog, whatever the stock. Called like `stock`.
-
-        Each replaces the row of its instance type, region and market, or adds one. Other rows stay.
-        Without a prices.py they are those of the whole live view.
-        """
-        if self._has("prices"):
-            return self._load("prices").prices(wanted)
-        return Answer(tuple(replace(row, status=None) for row in self.stock(Wanted()).listings))
-
-    def region_of(self, location: Location) -> str | None:
-        """Which of this provider's regions a bucket is in, if any."""
-        return self._load("storage").region_of(location) if self.makes_buckets else None
-
-    def download_usd_gb(self, bucket: Location) -> Decimal:
-        """What it charges for each GB that this bucket sends to another provider; 0 unless it is its own."""
-        return self._load("storage").download_usd_gb(bucket) if self.makes_buckets else Decimal(0)
-
-    @property
-    def makes_buckets(self) -> bool:
-        """If so, it has a storage.py too."""
-        return self._has("bucket")
-
-    def bucket(self, request: BucketRequest) -> Location:
-        """Check the request, and say where `declare_bucket` will put it."""
-        if self.makes_buckets:
-            return self._load("storage").planned(request)
-        if self.traits.remote:
-            hint = "Set `storage` to a bucket of any S3 service, or run `dayfly setup` for another provider."
-            raise UsageError(f"dayfly makes no bucket on {self.traits.name}", hint)
-        raise UsageError(f"`{self.traits.name}` needs no set-up", "Its runs are stored in a folder.")
-
-    def declare_bucket(self, request: BucketRequest) -> None:
-        """Inside a Pulumi program: declare a private bucket that expires abandoned uploads."""
-        self._load("bucket").declare(self.bucket(request))
+        raise NotImplementedError
 
     def ssh_destination(self, offer: Offer) -> list[str] | None:
         """ssh's arguments, for a host that the user's own config and known hosts cover."""
         return None
 
-    def ssh_user(self, need: Need[Options]) -> str:
+    def ssh_user(self, job: JobRequest[Options]) -> str:
         """The login for `dayfly ssh`. Raises UsageError unless the job let ssh in."""
-        raise UsageError(
-            f"`{self.traits.name}` machines have no ssh", "`dayfly logs RUN -f` follows the job."
-        )
+        hint = "`dayfly logs RUN -f` follows the job."
+        raise UsageError(f"`{self.traits.name}` machines have no ssh", hint)
+
+
+class Inventory(ABC):
+    """Finds and removes our machines through the provider's API. If in doubt, it raises ProviderError."""
+
+    @abstractmethod
+    def status_of(self, request: AttemptRequest) -> MachineStatus | None:
+        """None only if the provider knows neither a machine nor a volume of this attempt."""
+
+    @abstractmethod
+    def remove(self, request: AttemptRequest, discard: bool = False) -> None:
+        """Starts to remove each part of the attempt that bills, and a kept volume only with `discard`.
+
+        It is called again, also after an error, until `status_of` shows it gone or kept. If a volume is
+        attached to any other machine, it raises ProviderError and does not delete the volume.
+        """
+
+    @abstractmethod
+    def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
+        """Every attempt of this installation that left something which bills or holds a credential.
+
+        It looks wherever it can, and also in the places of the `known` offers, which come from records.
+        Raises UsageError if this computer has no credentials for the provider, or wrong ones.
+        """
+
+    def keep(self, request: AttemptRequest, run_id: str) -> None:
+        """Tags the attempt's volume to be kept, if it still has one, and names it after the run."""
+        raise NotImplementedError
+
+    def ended_at(self, request: AttemptRequest, instance_id: str) -> datetime | None:
+        """When a machine's bill ended, for a provider that reports this only in a log. Asked at teardown.
+
+        `instance_id` is the attempt's name if no launcher has seen the machine.
+        """
+        return None
+
+    def leftovers(self, request: AttemptRequest) -> list[Leftover]:
+        """Free resources that hold credentials and are still there after a teardown has failed."""
+        return []
+
+    def remove_free_resources(self, request: AttemptRequest) -> None:  # noqa: B027
+        """Removes free resources that a killed engine may have lost track of, such as a role or a key."""
+
+
+class LivePrices(ABC):
+    """What the provider sells now, for `dayfly gpus`.
+
+    Each method runs in a thread, under a time limit. `wanted` only saves requests: the caller filters again.
+    They raise UsageError for missing or wrong credentials, and ProviderError if nothing could be learnt.
+    """
+
+    @abstractmethod
+    def stock(self, wanted: Wanted) -> Answer:
+        """What is for sale now. Each listing has a `status`."""
+
+    def prices(self, wanted: Wanted) -> Answer:
+        """Today's list prices for the user's catalog, whether or not the machines are in stock.
+
+        Each replaces the row of its instance type, region and market, or adds one. Other rows stay.
+        """
+        return Answer(tuple(replace(row, status=None) for row in self.stock(Wanted()).listings))
+
+
+class Storage(ABC):
+    """The provider's own bucket service."""
+
+    makes_buckets: ClassVar[bool] = True
+    """Whether `dayfly setup` can make a bucket there."""
+
+    @abstractmethod
+    def region_of(self, location: Location) -> str | None:
+        """The region that a bucket is in, or None if the bucket is not this provider's."""
+
+    @abstractmethod
+    def download_usd_gb(self, bucket: Location) -> Decimal:
+        """What it charges for each GB that this bucket sends to another provider; 0 unless it is its own."""
+
+    @abstractmethod
+    def plan_bucket(self, request: BucketRequest) -> Location:
+        """Checks the request, and says where the bucket will be."""
+
+    @abstractmethod
+    def declare_bucket(self, request: BucketRequest) -> None:
+        """Inside a Pulumi program: declares a private bucket that expires abandoned uploads."""
+
+
+class NoBuckets(Storage):
+    """For a provider on which dayfly makes no bucket. `dayfly setup` fails with this message."""
+
+    makes_buckets = False
+
+    def __init__(self, what: str, hint: str) -> None:
+        self._error = UsageError(what, hint)
+
+    def region_of(self, location: Location) -> str | None:
+        return None
+
+    def download_usd_gb(self, bucket: Location) -> Decimal:
+        return Decimal(0)
+
+    def plan_bucket(self, request: BucketRequest) -> Location:
+        raise self._error
+
+    def declare_bucket(self, request: BucketRequest) -> None:
+        raise self._error

@@ -7,22 +7,27 @@ from dayfly.errors import NoOfferError, ProviderError, UsageError
 
 
 class Refused(ProviderError):
-    """The provider answered with an error in its own format, so not a proxy in between."""
+    """An error in the provider's own format, so it came from the provider and not from a proxy.
+
+    `status` is the HTTP status, `message` the vendor's own words, and `vendor_code` its name for the error.
+    """
 
     def __init__(
-        self, what: str, hint: str | None = None, where: str | None = None, *, status: int = 0, code: str = ""
+        self, what: str, hint: str | None = None, *, status: int = 0, message: str = "", vendor_code: str = ""
     ) -> None:
-        super().__init__(what, hint, where)
-        self.status, self.code = status, code
+        super().__init__(what, hint)
+        self.status, self.message, self.vendor_code = status, message, vendor_code
 
 
 class NoLogin(ProviderError):
-    """There are no credentials, or they are not accepted. Once a machine exists, that is a doubt about it."""
+    """The credentials are missing or rejected. It is no UsageError, since a machine may be billing."""
+
+    code = "credentials_rejected"
 
 
 @contextlib.contextmanager
 def accepting(*statuses: int) -> Iterator[None]:
-    """Leaves the block quietly on a refusal with one of these, such as 404 for a delete."""
+    """Ignores a refusal that has one of these statuses, such as 404 for a delete."""
     try:
         yield
     except Refused as refusal:
@@ -32,12 +37,12 @@ def accepting(*statuses: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def login_as_usage(*statuses: int) -> Iterator[None]:
-    """Where nothing bills yet, a bad login is the user's to mend. So is a refusal with one of these."""
+    """For use before anything bills: a bad login, or a refusal with one of `statuses`, is a UsageError."""
     try:
         yield
     except ProviderError as error:
         if isinstance(error, NoLogin) or (isinstance(error, Refused) and error.status in statuses):
-            raise UsageError(error.what, error.hint) from None
+            raise UsageError(error.what, error.hint, code=error.code) from None
         raise
 
 
@@ -51,7 +56,7 @@ def outage_as_no_offer() -> Iterator[None]:
 
 
 def do_all(steps: Iterable[Callable[[], object]]) -> None:
-    """One step's failure must not leave the others' resources behind. The first is raised at the end."""
+    """Runs every step, so that one failure leaves no other resource behind. Then raises the first error."""
     failures = []
     for step in steps:
         try:

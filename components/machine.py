@@ -13,10 +13,10 @@ from pulumi import dynamic
 from dayfly.cloud_init.render import Boot, Guest, bootstrap
 from dayfly.cloud_init.wrap import container_variables
 from dayfly.components import machine_keys
-from dayfly.components.contract import Need, Options
-from dayfly.errors import DayflyError
+from dayfly.components.model import JobRequest, Options
+from dayfly.errors import DayflyError, EngineError, write_code
 from dayfly.market.offer import Offer
-from dayfly.record.formats import Intent
+from dayfly.record.formats import AttemptRequest
 from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
@@ -25,23 +25,23 @@ from dayfly.spec.model import Location
 @dataclass(frozen=True)
 class MachineArgs(Generic[Options]):
     name: str
-    """Unique to the try; at most 30 of `[a-z0-9-]`, starting with `dayfly-`. It is `intent.name`."""
-    need: Need[Options]
-    """Its `inputs` are not filled in here: `need.spec.inputs` has their addresses."""
+    """The request's name: unique, at most 30 of `[a-z0-9-]`, and starting with `dayfly-`."""
+    job: JobRequest[Options]
+    """Its `inputs` are not filled in here: `job.spec.inputs` has their addresses."""
     offer: Offer
     record: Location
     """The only place that the machine may write to."""
     address: dict[str, str]
     """The record, for `record_at` in a dynamic provider."""
-    intent: pulumi.Output[Intent]
+    request: pulumi.Output[AttemptRequest]
     tags: pulumi.Output[dict[str, str]]
     """The user's, and `dayfly-installation`, `-run`, `-attempt`, `-machine` and `-deadline` (epoch)."""
     boot: pulumi.Output[Boot]
     opts: pulumi.ResourceOptions
-    kept: Intent | None = None
-    """For a helper machine: the try whose kept volume it reads, and must never format or delete."""
+    kept: AttemptRequest | None = None
+    """For a recovery machine: the attempt whose kept volume it reads, and must never format or delete."""
     nodes: int = 1
-    """How many machines the try has. `name`, `offer`, `intent` and `tags` are this one's alone."""
+    """How many machines the attempt has. `name`, `offer`, `request` and `tags` are this one's."""
     node: int = 0
     first: "Machine | None" = None
     """Node 0, for the other nodes. It is complete before any of them is created."""
@@ -55,7 +55,7 @@ class MachineArgs(Generic[Options]):
             with plain_errors():
                 access = guest.access
                 if with_keys and not pulumi.runtime.is_dry_run():
-                    access = machine_keys.access(self.need, self.record, boot.life_seconds)
+                    access = machine_keys.access(self.job, self.record, boot.life_seconds)
                 return wrap(bootstrap(boot, replace(guest, access=access)))
 
         return pulumi.Output.secret(self.boot.apply(rendered))
@@ -68,11 +68,22 @@ class MachineArgs(Generic[Options]):
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """Pulumi shows a RunError without a traceback."""
+    """Turns our errors into a RunError, which Pulumi shows without a traceback."""
     try:
         yield
     except DayflyError as error:
-        raise pulumi.RunError(str(error)) from None
+        raise pulumi.RunError(write_code(error)) from None
+
+
+@contextlib.contextmanager
+def sending_error_code() -> Iterator[None]:
+    """Decorates a dynamic provider's `create`, so that an error's code reaches the launcher."""
+    try:
+        yield
+    except DayflyError as error:
+        if error.code is None:
+            raise
+        raise EngineError(write_code(error)) from None
 
 
 def record_at(props: dict[str, Any]) -> RunRecord:
@@ -84,8 +95,8 @@ def guest_sh(package: str | None) -> str:
     return resources.files(package or "").joinpath("guest.sh").read_text("utf-8")
 
 
-def as_helper(guest: Guest, device: str) -> Guest:
-    """With `kept_root`, for the volume that shows up as this name under /dev/disk/by-id."""
+def for_recovery(guest: Guest, device: str) -> Guest:
+    """Adds `kept_root` to the guest, which mounts the volume that has this name under /dev/disk/by-id."""
     return replace(
         guest,
         script=guest.script + resources.files(__package__).joinpath("kept_root.sh").read_text("utf-8"),
@@ -104,7 +115,7 @@ def key_that_nobody_holds() -> str:
 
 
 class Machine(pulumi.ComponentResource):
-    """Children are created after the intent is written, and ignore later changes to their inputs."""
+    """Children are created after the request is stored, and ignore later changes to their inputs."""
 
     instance_id: pulumi.Output[str]
 
@@ -121,6 +132,18 @@ class Machine(pulumi.ComponentResource):
 
         opts = args.opts.merge(pulumi.ResourceOptions(transformations=[pinned]))
         super().__init__(f"dayfly:{args.offer.provider}:Machine", args.name, None, opts)
+        self._args = args
+
+    def dynamic_child(
+        self, provider: "FixedProvider", props: dict[str, Any], opts: pulumi.ResourceOptions | None = None
+    ) -> dynamic.Resource:
+        """Declares a resource whose type is named after its provider: `OsVolume` for `OsVolumeProvider`."""
+        kind = type(provider).__name__.removesuffix("Provider")
+
+        class Child(dynamic.Resource, module=f"dayfly/{self._args.offer.provider}", name=kind):
+            pass
+
+        return Child(provider, self._args.name, props, pulumi.ResourceOptions(parent=self).merge(opts))
 
 
 class FixedProvider(dynamic.ResourceProvider):

@@ -9,7 +9,7 @@ from typing import Any
 from obstore.exceptions import PermissionDeniedError
 
 from dayfly.components import store_policy, sts
-from dayfly.components.contract import Finding, Need
+from dayfly.components.model import Finding, JobRequest
 from dayfly.errors import DayflyError, StoreError, UsageError
 from dayfly.record import inputs
 from dayfly.record.store import Store
@@ -22,7 +22,7 @@ _BOTH = "DAYFLY_MACHINE_S3_*"
 _REMEDY = (
     f"Set {ID} and {SECRET} to a key that can read, write and delete in the bucket, and read the inputs."
 )
-_OR_AS_THEY_ARE = f"{NARROW}=no gives machines the keys with all their rights."
+_OR_UNNARROWED = f"{NARROW}=no gives machines the keys with all their rights."
 _LONGEST_RUN_ID = 110
 _LAUNCH_SECRETS = ("AWS_SECRET_ACCESS_KEY", "SPACES_SECRET_ACCESS_KEY", "RUNPOD_S3_SECRET_ACCESS_KEY")
 
@@ -30,8 +30,8 @@ _LAUNCH_SECRETS = ("AWS_SECRET_ACCESS_KEY", "SPACES_SECRET_ACCESS_KEY", "RUNPOD_
 @dataclass(frozen=True)
 class _Grant:
     access: dict[str, str] = field(repr=False)
-    why_whole: str | None = None
-    """Why these are the user's keys as they are, and not narrowed ones."""
+    why_not_narrowed: str | None = None
+    """None for narrowed keys. Otherwise `access` is the user's own keys, for this reason."""
 
 
 def from_environment() -> dict[str, str] | None:
@@ -39,39 +39,39 @@ def from_environment() -> dict[str, str] | None:
     return {"kind": "keys", "id": key_id, "secret": secret} if key_id and secret else None
 
 
-def preflight(need: Need[Any]) -> None:
+def preflight(job: JobRequest[Any]) -> None:
     """Raises UsageError unless a machine could reach the record and the inputs."""
     try:
-        if _rehearse(need).why_whole is None:
-            Store(need.storage).put(_narrowed_before(), b"")
+        if _tested_grant(job).why_not_narrowed is None:
+            Store(job.storage).put(_marker_key(), b"")
     except StoreError as error:
         raise UsageError(error.what, error.hint) from None
 
 
-def findings(need: Need[Any] | None) -> list[Finding]:
+def findings(job: JobRequest[Any] | None) -> list[Finding]:
     topic = "machine keys"
     try:
-        if need is None:
+        if job is None:
             _keys()
             return [Finding(topic, None, f"{_BOTH} is set; give a job to try it on the bucket")]
-        return [Finding(topic, True, _in_words(need, _rehearse(need)))]
+        return [Finding(topic, True, _describe(job, _tested_grant(job)))]
     except DayflyError as error:
         return [Finding.failed(topic, error)]
 
 
-def described(need: Need[Any]) -> tuple[str, ...]:
-    """For `Terms.credentials`. It asks the store, since only that knows."""
-    if need.offline:
+def described(job: JobRequest[Any]) -> tuple[str, ...]:
+    """For `Terms.credentials`. It asks the store, since only the store knows if it can narrow keys."""
+    if job.offline:
         return (f"{_BOTH}, narrowed to this run if the store can do that, and otherwise with all its rights",)
     try:
-        return (_in_words(need, _trial(need)[1]),)
+        return (_describe(job, _trial_grant(job)[1]),)
     except DayflyError as error:
         return (f"{_BOTH}, perhaps with all its rights ({error.what})",)
 
 
-def access(need: Need[Any], record: Location, seconds: int) -> dict[str, str]:
+def access(job: JobRequest[Any], record: Location, seconds: int) -> dict[str, str]:
     """A `Guest.access` for a machine that lives this long once it has started."""
-    return _grant(need, record, seconds).access
+    return _grant(job, record, seconds).access
 
 
 def _keys() -> dict[str, str]:
@@ -84,12 +84,12 @@ def _keys() -> dict[str, str]:
     return keys
 
 
-def _shared_inputs(need: Need[Any]) -> list[Location]:
+def _shared_inputs(job: JobRequest[Any]) -> list[Location]:
     """The inputs that a machine reads with the same keys as its record."""
-    storage = need.storage
+    storage = job.storage
     if storage.scheme != "s3":
         raise UsageError(f"the machine has no login for {storage.url}", "Set `storage` to an S3 bucket.")
-    shared = {name: at for name, at in need.spec.inputs.items() if at.scheme != "file" and not at.credentials}
+    shared = {name: at for name, at in job.spec.inputs.items() if at.scheme != "file" and not at.credentials}
     for name, place in shared.items():
         if place.scheme != "s3":
             raise UsageError(f"the machine has no login for input `{name}` at {place.url}", "Copy it to S3.")
@@ -99,33 +99,30 @@ def _shared_inputs(need: Need[Any]) -> list[Location]:
     return list(shared.values())
 
 
-def _grant(need: Need[Any], record: Location, seconds: int) -> _Grant:
-    shared, keys = _shared_inputs(need), _keys()
+def _grant(job: JobRequest[Any], record: Location, seconds: int) -> _Grant:
+    shared, keys = _shared_inputs(job), _keys()
     if not _narrowing_is_on():
-        return _whole(keys, f"{NARROW} is `no`")
-    policy = store_policy.document(record, shared, sts.is_amazon(need.storage))
+        return _unnarrowed(keys, f"{NARROW} is `no`")
+    policy = store_policy.document(record, shared, sts.is_amazon(job.storage))
     if len(policy) > sts.MAX_POLICY_CHARACTERS:
-        raise UsageError(
-            "the inputs' addresses do not all fit in the policy that narrows the machine's keys",
-            f"Put them in one folder, and make that the input. {_OR_AS_THEY_ARE}",
-        )
+        what = "the inputs' addresses do not all fit in the policy that narrows the machine's keys"
+        raise UsageError(what, f"Put them in one folder, and make that the input. {_OR_UNNARROWED}")
+    life_seconds = seconds + job.spec.limits.queue + SLACK_SECONDS
     try:
-        return _Grant(
-            sts.narrowed(need.storage, keys, policy, seconds + need.spec.limits.queue + SLACK_SECONDS)
-        )
+        return _Grant(sts.narrowed(job.storage, keys, policy, life_seconds))
     except sts.TooLongError as limit:
-        return _whole(keys, f"{limit}, too short for `limits.duration`")
+        return _unnarrowed(keys, f"{limit}, too short for `limits.duration`")
     except sts.RefusedError as refusal:
         # A proxy in trouble can answer just like a store that has no STS.
-        if Store(need.storage).head(_narrowed_before()):
+        if Store(job.storage).head(_marker_key()):
             what = f"the store has narrowed {_BOTH} before, and now does not: {refusal}"
-            raise StoreError(what, f"Check the keys and try again. {_OR_AS_THEY_ARE}") from None
-        return _whole(keys, f"the store does not narrow it: {refusal}")
+            raise StoreError(what, f"Check the keys and try again. {_OR_UNNARROWED}") from None
+        return _unnarrowed(keys, f"the store does not narrow it: {refusal}")
     except StoreError as error:
-        raise StoreError(error.what, f"Try again. {_OR_AS_THEY_ARE}") from None
+        raise StoreError(error.what, f"Try again. {_OR_UNNARROWED}") from None
 
 
-def _whole(keys: dict[str, str], why: str) -> _Grant:
+def _unnarrowed(keys: dict[str, str], why: str) -> _Grant:
     for name in _LAUNCH_SECRETS:
         if os.environ.get(name, "").strip() == keys["secret"]:
             what = f"{SECRET} is your own {name}, and a machine would get it as it is ({why})"
@@ -140,34 +137,34 @@ def _narrowing_is_on() -> bool:
     return value not in ("no", "false", "0", "off")
 
 
-def _narrowed_before() -> str:
-    """The key of a note in the store, outside every run, so that no narrowed machine can delete it."""
+def _marker_key() -> str:
+    """Where we record that the store narrows these keys: outside every run, so no machine can delete it."""
     return f"narrowed/{hashlib.sha256(_keys()['id'].encode()).hexdigest()[:16]}"
 
 
-def _trial(need: Need[Any]) -> tuple[str, _Grant]:
-    """A run that does not exist, and its grant. No try of the job asks the store for more."""
+def _trial_grant(job: JobRequest[Any]) -> tuple[str, _Grant]:
+    """A made-up run and its grant. Its id and duration are the longest that a real attempt can have."""
     run = f"runs/{uuid.uuid4().hex:-<{_LONGEST_RUN_ID}}"
-    return run, _grant(need, need.storage / run, need.spec.limits.duration)
+    return run, _grant(job, job.storage / run, job.spec.limits.duration)
 
 
-def _rehearse(need: Need[Any]) -> _Grant:
-    """A machine with the wrong keys cannot even report it, and waits for its rights at the full price."""
-    run, grant = _trial(need)
-    store = Store(need.storage, grant.access)
+def _tested_grant(job: JobRequest[Any]) -> _Grant:
+    """Tries the keys first, since a machine with wrong ones cannot report that, and bills while it waits."""
+    run, grant = _trial_grant(job)
+    store = Store(job.storage, grant.access)
     try:
         store.put(f"{run}/check", b"")
         store.delete(f"{run}/check")
         store.get(f"{run}/check")  # a machine must be able to tell a missing object from a forbidden one
-        for item in need.inputs:
+        for item in job.inputs:
             if item.source and item.source.scheme == "s3" and not item.source.credentials and item.files:
                 first = item.source if item.single else item.source / item.files[0].path
                 inputs.store_of(item.name, first, {}, grant.access).head(first.prefix)
     except StoreError as error:
         raise UsageError(f"{_BOTH} does not work: {error.what}", _REMEDY) from None
-    if grant.why_whole is None and _can_write(store, f"{run}-other/check"):
-        Store(need.storage).delete(f"{run}-other/check")
-        raise UsageError("the store's narrowed keys can still write to other runs", _OR_AS_THEY_ARE)
+    if grant.why_not_narrowed is None and _can_write(store, f"{run}-other/check"):
+        Store(job.storage).delete(f"{run}-other/check")
+        raise UsageError("the store's narrowed keys can still write to other runs", _OR_UNNARROWED)
     return grant
 
 
@@ -181,9 +178,9 @@ def _can_write(store: Store, key: str) -> bool:
     return True
 
 
-def _in_words(need: Need[Any], grant: _Grant) -> str:
-    bucket = need.storage.bucket
-    if grant.why_whole:
-        return f"{_BOTH} with all its rights, which opens the whole bucket {bucket} ({grant.why_whole})"
-    names = f", and see the key names in {bucket}" if sts.is_amazon(need.storage) else ""
+def _describe(job: JobRequest[Any], grant: _Grant) -> str:
+    bucket, why = job.storage.bucket, grant.why_not_narrowed
+    if why:
+        return f"{_BOTH} with all its rights, which opens the whole bucket {bucket} ({why})"
+    names = f", and see the key names in {bucket}" if sts.is_amazon(job.storage) else ""
     return f"temporary keys made from {_BOTH}, which only write this run's record and read its inputs{names}"

@@ -1,6 +1,5 @@
-"""The providers, loaded by name."""
+"""The providers by name. Each is imported when it is first asked for, so that commands start quickly."""
 
-import importlib
 import importlib.util
 from typing import Any
 
@@ -11,10 +10,27 @@ NAMES = ("aws", "digitalocean", "gcp", "local", "runpod", "ssh", "vast", "verda"
 
 
 def provider(name: str) -> Provider[Any]:
-    if name not in NAMES:
-        raise UsageError(f"`{name}` is not a provider", suggest(name, NAMES))
-    found: Provider[Any] = importlib.import_module(f"dayfly.components.{name}").PROVIDER
-    return found
+    PROVIDER: Provider[Any]
+    match name:
+        case "aws":
+            from dayfly.components.aws.provider import PROVIDER
+        case "digitalocean":
+            from dayfly.components.digitalocean.provider import PROVIDER
+        case "gcp":
+            from dayfly.components.gcp.provider import PROVIDER
+        case "local":
+            from dayfly.components.local.provider import PROVIDER
+        case "runpod":
+            from dayfly.components.runpod.provider import PROVIDER
+        case "ssh":
+            from dayfly.components.ssh.provider import PROVIDER
+        case "vast":
+            from dayfly.components.vast.provider import PROVIDER
+        case "verda":
+            from dayfly.components.verda.provider import PROVIDER
+        case _:
+            raise UsageError(f"`{name}` is not a provider", suggest(name, NAMES))
+    return PROVIDER
 
 
 def launchable(name: str) -> Provider[Any]:

@@ -8,7 +8,7 @@ from dayfly.spec.model import Location
 
 
 def document(record: Location, inputs: Iterable[Location], amazon: bool) -> str:
-    """Without a spare character, since MinIO puts it into the token, and that into the startup script."""
+    """As compact JSON, since MinIO puts the policy into the token, which goes into the startup script."""
     writes = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
     statements = [_allow(writes, [f"{_arn(record, amazon)}/*"])]
     if amazon:
@@ -16,7 +16,7 @@ def document(record: Location, inputs: Iterable[Location], amazon: bool) -> str:
         statements += [
             # Without this a missing key answers 403, and that check carries no prefix to limit it by.
             _allow(["s3:ListBucket"], [f"arn:aws:s3:::{record.bucket}"]),
-            # Whichever key a bucket uses, and only for what S3 lets the machine read or write.
+            # Allows any KMS key, but only through S3, so only for what the machine may read or write.
             _allow(["kms:Decrypt", "kms:GenerateDataKey"], ["*"]) | {"Condition": through_s3},
         ]
     # An input is one object or a folder; `data*` would also open `data-private`.

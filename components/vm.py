@@ -62,9 +62,10 @@ class SshOptions(Section):
 
     def inbound(self, nodes: int) -> str:
         """What the firewall lets in, in words."""
-        ssh = self.ssh_cidr and f"ssh from {self.ssh_cidr}"
-        allowed = " and ".join(filter(None, [ssh, "traffic between the nodes" * (nodes > 1)]))
-        return f"{allowed} only" if allowed else "no inbound traffic"
+        allowed = [f"ssh from {self.ssh_cidr}"] if self.ssh_cidr else []
+        if nodes > 1:
+            allowed.append("traffic between the nodes")
+        return f"{' and '.join(allowed)} only" if allowed else "no inbound traffic"
 
     def ssh_user(self, provider: str, user: str) -> str:
         """`user`, if the job let ssh in."""

@@ -7,9 +7,10 @@ from pathlib import Path
 from dayfly.record import artifacts
 from dayfly.record.formats import Receipt
 from dayfly.spec.load import JobSource, load
-from dayfly.stacks import launching, planning, signals
-from dayfly.stacks.lifecycle import Lifecycle
+from dayfly.stacks.prepare.plan import make_plan
 from dayfly.stacks.reporter import Reporter
+from dayfly.stacks.runs import signals, start
+from dayfly.stacks.runs.loop import Lifecycle
 
 
 def run(
@@ -31,10 +32,10 @@ def run(
     the run, and raises KeyboardInterrupt after the teardown.
     """
     reporter = reporter or Reporter()
-    plan = planning.plan(load(job, overrides, policy), os.fspath(storage) if storage else None).preflight()
-    record = launching.open_run(plan, stack, replace, reporter)
+    plan = make_plan(load(job, overrides, policy), os.fspath(storage) if storage else None).preflight()
+    record = start.open_run(plan, stack, replace, reporter)
     lifecycle = Lifecycle(record, reporter)
-    with signals.setting(lifecycle.cancel, record.run_id):
+    with signals.set_on_signal(lifecycle.cancel, record.run_id):
         receipt = lifecycle.watch()
     if lifecycle.cancel.is_set() and not receipt.leftovers:
         raise KeyboardInterrupt

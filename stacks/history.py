@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from dayfly.errors import DayflyError
-from dayfly.plan.ending import BOOT_LIMIT
-from dayfly.plan.receipt import full_receipt, standing
+from dayfly.plan.attempt_end import BOOT_LIMIT
+from dayfly.plan.receipt import current_receipt, full_receipt
 from dayfly.record import formats, sizes
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.logs import LogReader
@@ -16,7 +16,7 @@ from dayfly.record.run_record import RECEIPT, RunRecord
 from dayfly.record.store import Store
 from dayfly.stacks.reporter import Reporter
 
-SILENCE = timedelta(minutes=3)
+_LOG_SILENCE = timedelta(minutes=3)
 
 
 @dataclass
@@ -26,10 +26,10 @@ class History:
 
 
 def read(stores: list[Store], reporter: Reporter, measure: bool = False) -> History:
-    """One bad record, or one bad store of several, is a note. `measure`: the sizes of open runs too."""
+    """Skips a bad record, or one bad store of several, with a note. `measure` adds open runs' sizes."""
     found, now = History(), formats.now()
 
-    def slowly(record: RunRecord) -> Receipt | DayflyError:
+    def read_one(record: RunRecord) -> Receipt | DayflyError:
         try:
             if receipt := record.final_receipt():
                 return receipt
@@ -55,7 +55,7 @@ def read(stores: list[Store], reporter: Reporter, measure: bool = False) -> Hist
             else:
                 unread.append(record)
     with ThreadPoolExecutor(16) as pool:
-        for record, answer in zip(unread, pool.map(slowly, unread), strict=True):
+        for record, answer in zip(unread, pool.map(read_one, unread), strict=True):
             if isinstance(answer, Receipt):
                 found.runs.append((record, answer))
             else:
@@ -70,7 +70,7 @@ def receipts(stores: list[Store], reporter: Reporter) -> list[Receipt]:
 
 
 def _from_folder(record: RunRecord) -> Receipt | None:
-    """Several times quicker than through the store. Whatever is amiss is left for that way to explain."""
+    """Several times quicker than the store's client. On any error gives None, for the client to report it."""
     if record.store.location.scheme != "file":
         return None
     try:
@@ -85,21 +85,21 @@ def logs(record: RunRecord, follow: bool) -> Iterator[bytes]:
     reader = LogReader(record)
     while True:
         more = follow and _is_writing(record)
-        for intent in record.intents():
-            yield from reader.new(intent.slot)
+        for request in record.requests():
+            yield from reader.new(request.attempt_id)
         if not more:
             return
         time.sleep(0.5 if record.store.location.scheme == "file" else 2)
 
 
 def _is_writing(record: RunRecord) -> bool:
-    """By the record alone: an agent that has gone silent is not waited for."""
+    """Judged from the record, so an agent that has been silent for long counts as done."""
     now = formats.now()
-    if standing(record, now, brief=True).status in FINAL:
+    if current_receipt(record, now, brief=True).status in FINAL:
         return False
-    last = (record.state().tries or [None])[-1]
+    last = (record.state().attempts or [None])[-1]
     if last and last.end:
-        return now < last.end.removed_at + SILENCE
+        return now < last.end.removed_at + _LOG_SILENCE
     if last and last.heartbeat:
-        return now < last.heartbeat.at + SILENCE
-    return now < (last.intent.start_by if last else record.run.created_at) + BOOT_LIMIT
+        return now < last.heartbeat.at + _LOG_SILENCE
+    return now < (last.request.start_by if last else record.run.created_at) + BOOT_LIMIT

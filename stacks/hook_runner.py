@@ -17,7 +17,7 @@ from dayfly.record.run_record import CANCEL, RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.units import format_duration
 from dayfly.stacks import hooks
-from dayfly.stacks.hooks import Call, Note
+from dayfly.stacks.hooks import Call, HookResult
 
 _GRACE_SECONDS, _TAIL_BYTES, _TAIL_LINES = 3, 8192, 10
 _CREDENTIAL = re.compile("KEY|TOKEN|SECRET|PASS|WEBHOOK", re.IGNORECASE)
@@ -40,21 +40,21 @@ def perform(call: Call, stop: threading.Event) -> str | None:
     if call.name == "after_teardown":
         if (receipt := record.final_receipt()) is None:
             return "the after_teardown hook did not run: the run has no receipt"
-    elif earlier := record.read(hooks.note_name(call.name), Note):
+    elif earlier := record.read(hooks.result_key(call.name), HookResult):
         # Pulumi repeats a create that failed, or that it was killed before it could record.
         again = "It runs once a run: `pulumi destroy` and then `pulumi up` start a new one."
-        return f"{hooks.told(call.name, earlier)}\n{again}" if earlier.problem else None
+        return f"{hooks.failure_text(call.name, earlier)}\n{again}" if earlier.problem else None
     else:
         threading.Thread(target=_stop_on_cancel, args=(record, stop), daemon=True).start()
     try:
-        note = _run(call, receipt.model_dump_json() if receipt else None, stop)
+        result = _run(call, receipt.model_dump_json() if receipt else None, stop)
     except (DayflyError, OSError) as error:
-        note = Note(problem="could not start", last_lines=tuple(str(error).splitlines()))
-    if note is None:
+        result = HookResult(problem="could not start", last_lines=tuple(str(error).splitlines()))
+    if result is None:
         return f"the {call.name} hook was interrupted"
     with contextlib.suppress(DayflyError):  # a hook that worked must not be reported as one that did not
-        record.write(hooks.note_name(call.name), note)
-    return hooks.told(call.name, note) if note.problem else None
+        record.write(hooks.result_key(call.name), result)
+    return hooks.failure_text(call.name, result) if result.problem else None
 
 
 def _stop_on_cancel(record: RunRecord, stop: threading.Event) -> None:
@@ -65,10 +65,10 @@ def _stop_on_cancel(record: RunRecord, stop: threading.Event) -> None:
                 stop.set()
 
 
-def _run(call: Call, receipt: str | None, stop: threading.Event) -> Note | None:
+def _run(call: Call, receipt: str | None, stop: threading.Event) -> HookResult | None:
     """None if `stop` cut it short."""
     if call.script is None:
-        return Note(problem="did not run: this computer did not open the run with that hook")
+        return HookResult(problem="did not run: this computer did not open the run with that hook")
     limit, env = hooks.time_limit(), os.environ | {"DAYFLY_RUN_ID": call.run_id}
     env.pop("DAYFLY_RECEIPT", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -95,14 +95,14 @@ def _run(call: Call, receipt: str | None, stop: threading.Event) -> Note | None:
         if code is None:
             _end(process)
     if code == 0:
-        return Note()
+        return HookResult()
     if code is not None:
         problem = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
     elif stop.is_set():
         return None
     else:
         problem = f"was stopped after {format_duration(limit)} ({hooks.TIMEOUT} sets the limit)"
-    return Note(problem=problem, last_lines=tail.lines())
+    return HookResult(problem=problem, last_lines=tail.lines())
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

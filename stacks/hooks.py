@@ -49,14 +49,14 @@ class Call(Stored):
     secrets: tuple[str, ...] = ()
 
 
-class Note(Stored):
+class HookResult(Stored):
     """How a hook ended."""
 
     problem: str | None = None
     last_lines: tuple[str, ...] = ()
 
 
-def note_name(name: Name) -> str:
+def result_key(name: Name) -> str:
     return f"hooks/{name}.json"
 
 
@@ -123,14 +123,14 @@ def before_launch(
 
 def failure(record: RunRecord, name: Name) -> str | None:
     try:
-        note = record.read(note_name(name), Note)
+        result = record.read(result_key(name), HookResult)
     except RecordError:
-        note = Note(problem="left a note that is damaged")
-    return told(name, note) if note and note.problem else None
+        result = HookResult(problem="left a note that is damaged")
+    return failure_text(name, result) if result and result.problem else None
 
 
-def told(name: Name, note: Note) -> str:
-    lines = [f"the {name} hook {note.problem}", *(f"  {line}" for line in note.last_lines[-20:])]
+def failure_text(name: Name, result: HookResult) -> str:
+    lines = [f"the {name} hook {result.problem}", *(f"  {line}" for line in result.last_lines[-20:])]
     return "\n".join(map(_printable, lines))
 
 

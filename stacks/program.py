@@ -7,10 +7,10 @@ from pathlib import Path
 import pulumi
 
 from dayfly.components import registry
-from dayfly.components.contract import BucketRequest
 from dayfly.components.machine import record_at
+from dayfly.components.model import BucketRequest
 from dayfly.record.formats import Receipt
-from dayfly.stacks import declaring
+from dayfly.stacks import machines
 from dayfly.stacks.training_job import TrainingJob
 
 
@@ -35,9 +35,9 @@ def from_request(file: str) -> None:
     """For the stacks that dayfly drives itself."""
     request = json.loads(Path(file).read_text("utf-8"))
     if "bucket" in request:
-        registry.provider(request["provider"]).declare_bucket(BucketRequest(**request["bucket"]))
-    elif "helper" in request:
-        declaring.helper(record_at(request))
+        registry.provider(request["provider"]).storage().declare_bucket(BucketRequest(**request["bucket"]))
+    elif "recovery" in request:
+        machines.recovery(record_at(request))
     else:
         _export(TrainingJob("job", record_at(request), wait=False))
 

@@ -12,7 +12,7 @@ from dayfly.record.run_record import RunRecord
 
 
 class Reporter:
-    """Says nothing. Subclass it to hear."""
+    """Prints nothing. Subclass it to get a run's progress."""
 
     def note(self, text: str) -> None:
         """A step of the run that is worth a line."""
@@ -30,7 +30,7 @@ class Reporter:
         """More of the job's output."""
 
     def heartbeat(self, beat: Heartbeat) -> None:
-        """The machine's latest word."""
+        """The machine's latest status and metrics."""
 
 
 class Clock:

@@ -1,4 +1,4 @@
-"""The component: it declares exactly what `decide` answers."""
+"""The Pulumi component. It declares the resources that `decide` says the run should have now."""
 
 import asyncio
 import codecs
@@ -13,17 +13,21 @@ from dayfly.errors import DayflyError, UsageError
 from dayfly.market import freshness
 from dayfly.market.offer import Offer
 from dayfly.plan.decide import Decision, KeepMachine, KeepVolume, Launch, decide
-from dayfly.plan.receipt import full_receipt, standing
-from dayfly.record import formats, names
+from dayfly.plan.receipt import current_receipt, full_receipt
+from dayfly.record import formats, run_ids
 from dayfly.record.formats import FrozenRun, Owner, Receipt
 from dayfly.record.run_record import RunRecord, RunState
 from dayfly.record.store import Store
 from dayfly.spec.load import Job, JobSource, load
 from dayfly.spec.policy import PolicySource
-from dayfly.stacks import closing, declaring, hooks, observing, planning, policing
-from dayfly.stacks.following import Follower
+from dayfly.stacks import hooks, machines
+from dayfly.stacks.attempts import teardown
+from dayfly.stacks.attempts.follow import Follower
+from dayfly.stacks.attempts.status import is_recovering, observe
+from dayfly.stacks.prepare.plan import review_plan
+from dayfly.stacks.prepare.policy import narrowed
 from dayfly.stacks.reporter import Clock, Reporter
-from dayfly.stacks.resources import Attempt, Outcome, Request, Run
+from dayfly.stacks.resources import Attempt, Outcome, Run, RunRequest
 
 
 class TrainingJob(pulumi.ComponentResource):
@@ -56,22 +60,22 @@ class TrainingJob(pulumi.ComponentResource):
             if isinstance(job, RunRecord):
                 record, run = job, job.run
             else:
-                run_name = names.checked(run_name or f"{pulumi.get_stack()}-{name}")
+                run_name = run_ids.check_name(run_name or f"{pulumi.get_stack()}-{name}")
                 record, run = _find_run(load(job, overrides, policy), run_name, wait or allow_unattended)
             state, decision = _decide(record, run)
         except DayflyError as error:
             raise pulumi.RunError(str(error)) from None
         super().__init__("dayfly:index:TrainingJob", name, None, opts)
-        request = Request(spec=run.spec, offers=run.offers, owner=run.owner, policies=run.policies)
+        request = RunRequest(spec=run.spec, offers=run.offers, owner=run.owner, policies=run.policies)
         deleted_last = hooks.after_teardown(record, run.spec, self)
         self.run = Run(name, record, request, pulumi.ResourceOptions(parent=self, depends_on=deleted_last))
         self._before_launch = hooks.before_launch(record, run.spec, self, self.run)
         self.machine: Machine | None = None
         last: pulumi.Resource = self.run
         if isinstance(decision, Launch):
-            last = self._declare(record, run, decision.slot, decision.offer)
-        elif isinstance(decision, KeepMachine | KeepVolume) and record.is_declared(decision.intent):
-            last = self._declare(record, run, decision.intent.slot, decision.intent.offer)
+            last = self._declare(record, run, decision.attempt_id, decision.offer)
+        elif isinstance(decision, KeepMachine | KeepVolume) and record.is_declared(decision.request):
+            last = self._declare(record, run, decision.request.attempt_id, decision.request.offer)
         if pulumi.runtime.is_dry_run():
             receipt = pulumi.Output.from_input(_plain(full_receipt(record, state, formats.now())))
         else:
@@ -81,15 +85,15 @@ class TrainingJob(pulumi.ComponentResource):
         self.cost, self.artifacts = receipt["cost"], receipt["artifacts"]
         self.register_outputs({"status": self.status})
 
-    def _declare(self, record: RunRecord, run: FrozenRun, slot: int, offer: Offer) -> Outcome:
+    def _declare(self, record: RunRecord, run: FrozenRun, attempt_id: int, offer: Offer) -> Outcome:
         first = pulumi.ResourceOptions(parent=self, depends_on=[self.run, *self._before_launch])
-        attempt = Attempt(record, slot, offer, first)
-        self.machine, outcome = declaring.machine_and_outcome(
+        attempt = Attempt(record, attempt_id, offer, first)
+        self.machine, outcome = machines.machine_and_outcome(
             record,
-            policing.narrowed(run.policies, run.spec, offer.provider),
-            slot,
+            narrowed(run.policies, run.spec, offer.provider),
+            attempt_id,
             offer,
-            intent_json=attempt.intent,
+            request_json=attempt.intent,
             agent_sha256=self.run.agent_sha256,
             secrets_key=self.run.key,
             opts=pulumi.ResourceOptions(parent=self, depends_on=[attempt]),
@@ -100,16 +104,16 @@ class TrainingJob(pulumi.ComponentResource):
         reporter, clock, parent = _EngineLog(self), Clock(), os.getppid()
 
         def work() -> Receipt:
-            if observing.is_recovering(record, record.state(), clock.set_by(record).now()):
-                return standing(record, clock.now())
+            if is_recovering(record, record.state(), clock.set_by(record).now()):
+                return current_receipt(record, clock.now())
             if isinstance(decision, Launch | KeepMachine):
                 if not wait:
                     return full_receipt(record, record.state(), clock.now())
-                follower, intent = Follower(record, clock, reporter), record.intents()[-1]
-                follower.follow(intent, interrupted=lambda: os.getppid() != parent)
+                follower, request = Follower(record, clock, reporter), record.requests()[-1]
+                follower.follow(request, interrupted=lambda: os.getppid() != parent)
                 if os.getppid() != parent:  # the engine is gone, and the job runs on
                     os._exit(1)
-            return closing.sweep(record, clock, reporter)
+            return teardown.remove_all_machines(record, clock, reporter)
 
         try:
             receipt = await asyncio.to_thread(work)
@@ -122,12 +126,10 @@ class TrainingJob(pulumi.ComponentResource):
 
 def _find_run(job: Job, name: str, attended: bool) -> tuple[RunRecord, FrozenRun]:
     """The stack's open run, or else the one that `Run` will open. An open run keeps its own policies."""
-    plan = planning.review(job)
-    store, owner = (
-        Store(plan.storage),
-        Owner(project=pulumi.get_project(), stack=pulumi.get_stack(), name=name),
-    )
-    if record := names.open_run(store, name):
+    plan = review_plan(job)
+    store = Store(plan.storage)
+    owner = Owner(project=pulumi.get_project(), stack=pulumi.get_stack(), name=name)
+    if record := run_ids.open_run(store, name):
         if record.run.owner != owner:
             other = record.run.owner
             hint = f"Choose another stack name, or end it with `dayfly destroy {record.run_id}`."
@@ -153,22 +155,20 @@ def _find_run(job: Job, name: str, attended: bool) -> tuple[RunRecord, FrozenRun
         pulumi.log.warn(f"this price is {stale}. {freshness.REMEDY}")
     worst = "unbounded" if cost.worst_case_usd == "unbounded" else f"${cost.worst_case_usd}"
     pulumi.log.info(f"{offer}: ${cost.hourly_usd} an hour, worst case {worst}; {plan.terms.ends_bill}")
-    record = names.next_run(store, name)
+    record = run_ids.next_run(store, name)
     if not pulumi.runtime.is_dry_run():
         hooks.approve(record, plan.spec)
-    return record, plan.unfrozen(record.run_id, owner)
+    return record, plan.draft_run(record.run_id, owner)
 
 
 def _decide(record: RunRecord, run: FrozenRun) -> tuple[RunState, Decision]:
-    state, sighting, clock = RunState(run), None, Clock()
-    if record.intents():
-        state, sighting = observing.observe(
-            record, clock if pulumi.runtime.is_dry_run() else clock.set_by(record)
-        )
-    if run.fingerprint and not state.tries:
+    state, observed, clock = RunState(run), None, Clock()
+    if record.requests():
+        state, observed = observe(record, clock if pulumi.runtime.is_dry_run() else clock.set_by(record))
+    if run.fingerprint and not state.attempts:
         state = record.state()
-    decision = decide(state, sighting, clock.now())
-    if isinstance(decision, KeepMachine) and not record.is_declared(decision.intent):
+    decision = decide(state, observed, clock.now())
+    if isinstance(decision, KeepMachine) and not record.is_declared(decision.request):
         # Declaring it would create it a second time, and leaving it out would delete its parts.
         raise DayflyError(
             f"an update was killed while it launched `{record.run_id}`, and that machine is running",

@@ -1,16 +1,18 @@
+import json
 import math
 import os
 import pickle
-import re
 import time
 from datetime import timedelta
 
 import pytest
 from hypothesis import settings
 
+from dayfly.cloud_init.render import TIMEOUTS
 from dayfly.components.local.inventory import stop_processes
-from dayfly.record import bundle, formats
+from dayfly.record import formats
 from dayfly.stacks.reporter import Clock
+from dayfly.trainer.agent.parameters import Timeouts
 from tests import minio as minio_server
 from tests import sandbox
 
@@ -70,12 +72,17 @@ def workdir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def impatient_agent(monkeypatch, tmp_path_factory):
+def agent_timeouts(monkeypatch):
+    """Sets some of the `Timeouts` for the machines that are created from now on, and resets the others."""
+
+    def set_timeouts(**seconds):
+        Timeouts(**seconds)  # a machine would ignore a misspelt name
+        monkeypatch.setenv(TIMEOUTS, json.dumps(seconds))
+
+    return set_timeouts
+
+
+@pytest.fixture
+def impatient_agent(agent_timeouts):
     """Machines give up on a failing store after a second, not two minutes."""
-    real, name = bundle.of_dayfly(), "dayfly/trainer/agent/attempt.py"
-    source, count = re.subn(
-        "(?m)^PATIENCE_SECONDS = .*", "PATIENCE_SECONDS = 1", real.files[name].read_text()
-    )
-    assert count == 1
-    (copy := tmp_path_factory.mktemp("agent") / "attempt.py").write_text(source)
-    monkeypatch.setattr(bundle, "of_dayfly", lambda: bundle.Bundle(real.files | {name: copy}, real.bytes))
+    agent_timeouts(failing_upload=1)

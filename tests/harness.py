@@ -1,6 +1,7 @@
 """Ways to drive dayfly from a test: in this process without the engine, or as a user would."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -8,16 +9,19 @@ from pathlib import Path
 
 import pulumi
 
-from dayfly.plan.receipt import standing
+from dayfly.errors import SEND_CODES, read_code
+from dayfly.plan.receipt import current_receipt
 from dayfly.record import formats
 from dayfly.record.logs import LogReader
 from dayfly.spec.load import load
-from dayfly.stacks import TrainingJob, declaring, launching, planning
-from dayfly.stacks.engine import PulumiFailure
-from dayfly.stacks.lifecycle import Lifecycle
-from dayfly.stacks.reaping import reap
-from dayfly.stacks.recovering import Recovery
+from dayfly.stacks import TrainingJob, machines
+from dayfly.stacks.commands.reap import reap
+from dayfly.stacks.commands.recover import Recovery
+from dayfly.stacks.engine.driver import PulumiFailure
+from dayfly.stacks.prepare import plan
 from dayfly.stacks.reporter import Reporter
+from dayfly.stacks.runs import start
+from dayfly.stacks.runs.loop import Lifecycle
 from tests.clouds.kit.inprocess import Stack, StepFailed
 
 DAYFLY = str(Path(sys.executable).parent / "dayfly")
@@ -46,17 +50,18 @@ class InProcess:
 
     def _as_engine(self, action):
         self.busy = True
+        os.environ[SEND_CODES] = "1"
         try:
             action()
         except (StepFailed, pulumi.RunError) as error:
-            raise PulumiFailure(str(error), str(error)) from None
+            raise PulumiFailure(read_code(str(error))[1], str(error)) from None
         finally:
             self.busy = False
 
 
-class _HelperInProcess(InProcess):
+class _RecoveryInProcess(InProcess):
     def program(self):
-        declaring.helper(self.record)
+        machines.recovery(self.record)
 
 
 class Heard(Reporter):
@@ -77,8 +82,8 @@ class Rehearsal:
     """An open run of `job` (a dict or a file), with `.launch()`, `.watch()` and `.destroy()` as commands."""
 
     def __init__(self, job, *plugins, name=None, config=None):
-        self.plan, self.heard = planning.plan(load(job)).preflight(), Heard()
-        self.record = launching.open_run(self.plan, name, False, self.heard)
+        self.plan, self.heard = plan.make_plan(load(job)).preflight(), Heard()
+        self.record = start.open_run(self.plan, name, False, self.heard)
         self.engine = InProcess(self.record, *plugins, config=config)
         self.stack, self.plugins, self.config = self.engine.stack, plugins, config
 
@@ -96,9 +101,9 @@ class Rehearsal:
 
     def recover(self, copy=None):
         recovery = Recovery(
-            self.lifecycle(), _HelperInProcess(self.record, *self.plugins, config=self.config)
+            self.lifecycle(), _RecoveryInProcess(self.record, *self.plugins, config=self.config)
         )
-        return recovery.from_folder(copy) if copy else recovery.by_helper(recovery.helpers())
+        return recovery.from_folder(copy) if copy else recovery.by_machine(recovery.offers())
 
     def reap(self, **options):
         """Of this run's providers, with this run's stack."""
@@ -113,11 +118,11 @@ class Rehearsal:
         return reap(self.record.store, self.heard, list(self.plan.found), stack_of=stack_of, **options)
 
     def status(self):
-        return standing(self.record, formats.now())
+        return current_receipt(self.record, formats.now())
 
     @property
-    def intent(self):
-        return self.record.intents()[-1]
+    def request(self):
+        return self.record.requests()[-1]
 
     def log(self):
         return log_of(self.record)
@@ -125,7 +130,9 @@ class Rehearsal:
 
 def log_of(record):
     reader = LogReader(record)
-    return b"".join(chunk for intent in record.intents() for chunk in reader.new(intent.slot)).decode()
+    return b"".join(
+        chunk for request in record.requests() for chunk in reader.new(request.attempt_id)
+    ).decode()
 
 
 def dayfly(*arguments, expect=0, program=DAYFLY, **options):

@@ -1,22 +1,33 @@
 """The manual says what the product does. tests/manual runs its examples."""
 
+import pkgutil
 import re
+from typing import get_args
 
 import pytest
 
 from dayfly.cli.main import dayfly
-from dayfly.record.formats import Receipt
+from dayfly.components import registry
+from dayfly.record.formats import Reason, Receipt, Status
 from dayfly.spec.model import JobSpec, Limits
 from dayfly.spec.policy import Rules
 from dayfly.spec.recipes import Grpo, Sft
-from tests.manual.pages import PAGES
+from docs import generate
+from tests.manual.pages import PAGES, SPANS
+from tests.manual.shell import product_source
 from tests.tools import ROOT
 
+DOCS = ROOT / "docs"
+OPTIONS = [registry.provider(name).options for name in registry.NAMES]
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    text = page.read_text()
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    for target, anchor in links(page):
         linked = (page.parent / (target or page.name)).read_text(errors="replace")  # perhaps a picture
         headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
         assert not anchor or anchor in [
@@ -24,23 +35,36 @@ def test_links_lead_somewhere(page):
         ]
 
 
+def test_the_index_lists_every_page():
+    assert {DOCS / target for target, _ in links(DOCS / "README.md")} == set(DOCS.glob("*/*.md"))
+
+
+def test_a_page_that_the_source_names_exists():
+    named = re.findall(r"\bdocs/[\w/-]+\.md", product_source())
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_a_python_name_in_the_manual_exists():
+    names = {span.text.partition("(")[0] for span in SPANS if re.match(r"dayfly\.(?!service)\w", span.text)}
+    assert len([pkgutil.resolve_name(name) for name in names]) >= 8
+
+
+@pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: page.name)
+def test_a_generated_page_is_up_to_date(page):
+    assert page.read_text("utf-8") == generate.generated(page), "Run `make docs`."
+
+
 @pytest.mark.parametrize(
-    ("page", "names"),
+    ("page", "pattern", "names"),
     [
-        ("cli.md", dayfly.commands),
-        (
-            "job-spec.md",
-            [
-                *JobSpec.model_fields,
-                *Limits.model_fields,
-            ],
+        ("commands.md", r"^## {}$", dayfly.commands),
+        *(
+            ("spec.md", r"^\| `{}` \|.*\| \S.* \|$", model.model_fields.keys() - {"kind"})
+            for model in (JobSpec, Limits, Sft, Grpo, Rules, *OPTIONS)
         ),
-        ("recipes.md", Sft.model_fields),
-        ("grpo.md", Grpo.model_fields.keys() - Sft.model_fields.keys()),
-        ("policy.md", Rules.model_fields),
-        ("record.md", Receipt.model_fields),
+        ("record.md", "`{}`", [*Receipt.model_fields, *get_args(Status), *get_args(Reason)]),
     ],
 )
-def test_every_command_field_and_key_is_documented(page, names):
-    text = (ROOT / "docs" / page).read_text()
-    assert [name for name in names if not re.search(rf"`{name}[` ]", text)] == []
+def test_every_command_field_and_key_is_documented(page, pattern, names):
+    text = (DOCS / "reference" / page).read_text()
+    assert [name for name in names if not re.search(pattern.format(name), text, re.MULTILINE)] == []

@@ -4,16 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
 import venv
 import zipfile
 
 import pytest
 
-from dayfly.stacks import install
+from dayfly.stacks.engine import install
 from tests import tools
 from tests.harness import dayfly, wait_for
 
+pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--isolated", "--quiet"]
 
 
@@ -21,13 +21,7 @@ PIP = [sys.executable, "-m", "pip", "--isolated", "--quiet"]
 def source(tmp_path_factory):
     """A git repository of the working tree, so that building leaves nothing in the checkout."""
     copy = tmp_path_factory.mktemp("source")
-    listed = subprocess.check_output(
-        ["git", "ls-files", "-zco", "--exclude-standard"], cwd=tools.ROOT, text=True
-    )
-    for name in listed.split("\0"):
-        if (tools.ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(tools.ROOT / name, copy / name)
+    tools.copy_checkout(copy)
     git = [
         "git",
         "-c",
@@ -44,8 +38,9 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(source, tmp_path_factory):
+    """Built from the sdist, so that a file which the sdist lacks is missed here too."""
     folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([sys.executable, "-m", "build", "-qwn", "-o", folder, source], check=True)
+    subprocess.run([sys.executable, "-m", "build", "-qn", "-o", folder, source], check=True)
     return next(folder.glob("*.whl"))
 
 
@@ -62,13 +57,12 @@ def installed(requirement, folder):
 
 
 def test_the_wheel_holds_every_source_file_under_the_one_package(source, wheel):
-    folders = tomllib.loads((source / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
     expected = {
-        f"{package.replace('.', '/')}/{path.relative_to(source / folder)}"
-        for package, folder in folders.items()
-        for path in (source / folder).rglob("*")
-        if path.is_file()
+        os.path.relpath(f"{folder}/{name}", source / "src")
+        for folder, _, names in os.walk(source / "src/dayfly", followlinks=True)
+        for name in names
     }
+    assert {"dayfly/cli/main.py", "dayfly/cloud_init/render.py", "dayfly/py.typed"} < expected
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
 
 
@@ -101,7 +95,6 @@ def test_from_a_wheel_a_job_runs_and_another_environment_can_destroy_one(wheel, 
 
 
 @pytest.mark.engine
-@pytest.mark.slow
 def test_from_a_git_url_a_job_runs(source, tmp_path, workdir):
     command = installed(f"git+file://{source}", tmp_path / "env")
     command("init")

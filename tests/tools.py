@@ -1,4 +1,4 @@
-"""What the tests need from the network. `python -m tests.tools` gets it all, since they run without one."""
+"""What the tests need from the network. `python -m tests.tools` gets it first, as they run without one."""
 
 import fcntl
 import importlib
@@ -8,11 +8,22 @@ import sys
 import tomllib
 from pathlib import Path
 
-from dayfly.stacks import conda
+from dayfly.components import registry
+from dayfly.errors import suggest
+from dayfly.stacks.engine import conda
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def copy_checkout(target):
+    """The working tree without what git ignores. The links stay links: the package is made of them."""
+    listed = subprocess.check_output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in listed.split("\0"):
+        if name and (ROOT / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, target / name, follow_symlinks=False)
 
 
 def conda_prefix(*specs):
@@ -65,6 +76,10 @@ def minio():
     return conda_prefix("minio-server") / "bin" / "minio"
 
 
+def shellcheck():
+    return conda_prefix("shellcheck") / "bin" / "shellcheck"
+
+
 def wheelhouse():
     """Wheels of what dayfly depends on, to install it into new environments."""
     folder, wanted = CACHE / "wheels", (ROOT / "constraints.txt").read_text()
@@ -88,13 +103,20 @@ def model():
     transformers.AutoModelForCausalLM.from_pretrained(MODEL)
 
 
-def prepare():
+def prepare(target):
+    """`target` is `quick`, `all` or a provider. The quick tests need neither root nor apt."""
+    if target not in ("quick", "all", *registry.NAMES):
+        sys.exit(f"`{target}` is not a provider. {suggest(target, registry.NAMES)}")
     minio()
-    wheelhouse()
-    model()
-    for module in sorted(ROOT.glob("tests/*/**/tools.py")):
+    shellcheck()
+    folders = ["health"]
+    if target != "quick":
+        wheelhouse()
+        model()
+        folders += ["*/**"] if target == "all" else ["clouds/rig", f"clouds/{target}"]
+    for module in (module for folder in folders for module in sorted(ROOT.glob(f"tests/{folder}/tools.py"))):
         importlib.import_module(".".join(module.relative_to(ROOT).with_suffix("").parts)).prepare()
 
 
 if __name__ == "__main__":
-    prepare()
+    prepare(*sys.argv[1:])

@@ -1,6 +1,5 @@
 """New virtual environments. Among the tests' many packages, pydantic and pip would be slower."""
 
-import shutil
 import subprocess
 import sys
 import venv
@@ -11,12 +10,7 @@ from tests import tools
 
 def of_dayfly(scratch: Path) -> Path:
     source = scratch / "source"
-    tracked = subprocess.check_output(
-        ["git", "ls-files", "-zco", "--exclude-standard"], cwd=tools.ROOT, text=True
-    )
-    for name in filter(lambda name: (tools.ROOT / name).is_file(), tracked.split("\0")):
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(tools.ROOT / name, source / name)
+    tools.copy_checkout(source)
     return holding(scratch / "environment", str(source))
 
 

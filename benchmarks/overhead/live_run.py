@@ -19,7 +19,7 @@ from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import Snapshot
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.machine import Machine
 from tests import minio
 from tests.clouds.kit.server import Request, Server
 from tests.harness import Rehearsal, wait_for
@@ -41,8 +41,8 @@ class LiveRun:
     place: Path
 
     @property
-    def volume(self) -> Volume:
-        return Volume(Path(self.agent.cmdline()[-1]))
+    def volume(self) -> Machine:
+        return Machine(Path(self.agent.cmdline()[-1]))
 
     def open_gate(self, name: str) -> None:
         """Lets the job pass its `gate NAME`."""
@@ -76,7 +76,7 @@ class LiveRun:
     def restored(self, snapshot: Snapshot) -> dict[str, str]:
         """The digests of its files, once they are fetched."""
         with tempfile.TemporaryDirectory(dir=self.place) as folder:
-            fetch.fetch(self.record, trees.read(self.record, snapshot.trees[0]), Path(folder))
+            fetch.Download(self.record, Path(folder)).fetch(trees.read(self.record, snapshot.trees[0]))
             return digests(Path(folder))
 
     def on_machine(self, *areas: str) -> dict[str, str]:

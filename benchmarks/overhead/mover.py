@@ -6,59 +6,59 @@ from pathlib import Path
 
 from dayfly.record import artifacts, formats
 from dayfly.record.formats import FrozenRun, Result
-from dayfly.record.run_record import INTENT, RUN, RunRecord, in_slot
+from dayfly.record.run_record import REQUEST, RUN, RunRecord, attempt_key
 from dayfly.record.snapshots.trees import CHECKPOINTS, OUTPUT, Entry
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent.journal import Journal
-from dayfly.trainer.agent.saving import Saver
-from dayfly.trainer.agent.snapshots.snapshots import Snapshots
-from dayfly.trainer.agent.snapshots.taker import Taker
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.outputs.upload import Uploader
+from dayfly.trainer.agent.snapshots.manager import Snapshots
+from dayfly.trainer.agent.snapshots.take import Snapshotter
+from dayfly.trainer.agent.telemetry.journal import Journal
 
 from .memory import peak_mb
 
 SOME_RUN = Path(__file__).parents[2] / "tests/record/format_1/runs/stored"
 
 
-def store_snapshot(record: RunRecord, volume: Volume) -> None:
+def store_snapshot(record: RunRecord, machine: Machine) -> None:
     """As the agent does after a reclaim notice."""
-    _first_attempt(record, volume).flush({})
+    _first_attempt(record, machine).flush({})
 
 
-def restore_snapshot(record: RunRecord, volume: Volume) -> None:
-    _attempt(record, volume, 2)
+def restore_snapshot(record: RunRecord, machine: Machine) -> None:
+    _attempt(record, machine, 2)
 
 
-def store_outputs(record: RunRecord, volume: Volume) -> None:
+def store_outputs(record: RunRecord, machine: Machine) -> None:
     """As the agent does once its job has succeeded."""
-    taker = _first_attempt(record, volume)
+    snapshotter = _first_attempt(record, machine)
 
     def snapshot(names: dict[str, str]) -> list[Entry]:
-        taker.flush(names, goes_on=True)
-        return taker.stored_as_artifacts()
+        snapshotter.flush(names, others_continue=True)
+        return snapshotter.stored_as_artifacts()
 
-    saver = Saver(record, 1, taker.retries, taker.journal, volume.root)
-    saver.store_outputs(volume.output, snapshot)
-    saver.tree = taker.addressable()
-    saver.commit(Result(status="succeeded", finished_at=formats.now()))
+    uploader = Uploader(snapshotter.journal, snapshotter.retries, machine.root, attempt_id=1, node=0, nodes=1)
+    uploader.store_outputs(machine.output, snapshot)
+    uploader.tree = snapshotter.addressable()
+    uploader.commit(Result(status="succeeded", finished_at=formats.now()))
 
 
-def restore_outputs(record: RunRecord, volume: Volume) -> None:
+def restore_outputs(record: RunRecord, machine: Machine) -> None:
     """As `dayfly fetch` does."""
-    artifacts.download(record, volume.output)
+    artifacts.download(record, machine.output)
 
 
-def _first_attempt(record: RunRecord, volume: Volume) -> Taker:
+def _first_attempt(record: RunRecord, machine: Machine) -> Snapshotter:
     run = FrozenRun.model_validate_json((SOME_RUN / RUN).read_bytes())
     record.write(RUN, run.model_copy(update={"format": formats.FORMAT}))
-    record.store.put(record.key(in_slot(1, INTENT)), (SOME_RUN / in_slot(1, INTENT)).read_bytes())
-    return _attempt(record, volume, 1)
+    record.store.put(record.key(attempt_key(1, REQUEST)), (SOME_RUN / attempt_key(1, REQUEST)).read_bytes())
+    return _attempt(record, machine, 1)
 
 
-def _attempt(record: RunRecord, volume: Volume, slot: int) -> Taker:
+def _attempt(record: RunRecord, machine: Machine, attempt_id: int) -> Snapshotter:
     """All that the agent does with the folders before the job starts."""
-    snapshots = Snapshots(record, volume, Journal(record, slot, volume, formats.now))
+    snapshots = Snapshots(record, machine, Journal(record, attempt_id, machine, formats.now))
     snapshots.stage()
     return snapshots.after_setup()
 
@@ -72,5 +72,5 @@ MOVES = {
 
 if __name__ == "__main__":
     verb, folder, url, endpoint, root = sys.argv[1:]
-    MOVES[verb, folder](RunRecord(Store(Location(url=url, endpoint=endpoint)), "stored"), Volume(Path(root)))
+    MOVES[verb, folder](RunRecord(Store(Location(url=url, endpoint=endpoint)), "stored"), Machine(Path(root)))
     print(peak_mb(os.getpid()))

@@ -5,7 +5,7 @@ import os
 import threading
 from typing import Any
 
-from dayfly.errors import ProviderError, UsageError, install_hint
+from dayfly.errors import ProviderError, Refusal, UsageError, install_hint
 
 Item = dict[str, Any]
 _LOGIN = "Run `aws sso login`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
@@ -17,17 +17,30 @@ BAD_LOGIN = (
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 )
+# By EC2's error code. Pulumi's plugin quotes the same codes in its messages.
+REFUSALS: dict[str, Refusal] = {
+    "InsufficientInstanceCapacity": "capacity_unavailable",
+    "InsufficientFreeAddressesInSubnet": "capacity_unavailable",
+    "InsufficientVolumeCapacity": "capacity_unavailable",
+    "ReservationCapacityExceeded": "capacity_unavailable",
+    "UnfulfillableCapacity": "capacity_unavailable",
+    "Unsupported": "capacity_unavailable",  # the type is not sold in that zone
+    "VPCIdNotSpecified": "capacity_unavailable",  # a fallback region without a default VPC
+    "InstanceLimitExceeded": "quota_exceeded",
+    "MaxSpotInstanceCountExceeded": "quota_exceeded",
+    "PendingVerification": "quota_exceeded",  # an account's first use of a region
+    "VcpuLimitExceeded": "quota_exceeded",
+    "VolumeLimitExceeded": "quota_exceeded",
+    "SpotMaxPriceTooLow": "price_limit",
+    **dict.fromkeys(BAD_LOGIN, "credentials_rejected"),
+}
 DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 _making_client = threading.Lock()  # clients are thread-safe; sessions are not
 
 
 class AwsError(ProviderError):
-    code = ""
+    vendor_code = ""
     """AWS's own; empty if it gave no answer."""
-
-    @property
-    def no_login(self) -> bool:
-        return self.hint in (_LOGIN, install_hint("aws"))
 
 
 def call(service: str, region: str, operation: str, **params: Any) -> Any:
@@ -36,7 +49,9 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
         from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
         from botocore.parsers import ResponseParserError
     except ImportError:
-        raise AwsError("talking to AWS needs boto3", install_hint("aws")) from None
+        install = install_hint("aws")
+        raise AwsError("talking to AWS needs boto3", install, code="credentials_rejected") from None
+    failed = f"{service} {operation} in {region} failed"
     try:
         with _making_client:
             client = _client(service, region, _settings())
@@ -48,25 +63,25 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
     except ClientError as error:
         code, message = (error.response.get("Error", {}).get(field) or "" for field in ("Code", "Message"))
         why = f"{code}: {message.partition('Encoded authorization')[0].strip()}".rstrip(": ")
-        hint = "Grant the rights that docs/aws.md lists." if code in DENIED else None
+        hint = "Grant the rights that docs/providers/aws.md lists." if code in DENIED else None
         hint = _LOGIN if code in BAD_LOGIN else hint
     except (ConnectionError, HTTPClientError) as error:
         code, why, hint = "", str(error), "Check the network."
     except (ResponseParserError, KeyError):
         code, why, hint = "", "the answer could not be understood", "Check for a proxy in between."
     except BotoCoreError as error:  # the rest is about finding credentials
-        code, why, hint = "", str(error), _LOGIN
-    failure = AwsError(f"{service} {operation} in {region} failed: {why}", hint)
-    failure.code = code
+        raise AwsError(f"{failed}: {error}", _LOGIN, code="credentials_rejected") from None
+    failure = AwsError(f"{failed}: {why}", hint, code=REFUSALS.get(code))
+    failure.vendor_code = code
     raise failure
 
 
 def remove(service: str, region: str, operation: str, **params: Any) -> None:
-    """A call that has nothing left to do if its object is gone."""
+    """Makes a call that deletes something. It is no error if that is gone already."""
     try:
         call(service, region, operation, **params)
     except AwsError as error:
-        if not error.code.endswith((".NotFound", "NoSuchEntity")):
+        if not error.vendor_code.endswith((".NotFound", "NoSuchEntity")):
             raise
 
 
@@ -106,11 +121,11 @@ def caller(region: str) -> str:
 
 
 def account() -> str:
-    """Whose the credentials are. Only a missing or wrong login is a UsageError."""
+    """The id of the credentials' account. Only a missing or wrong login is a UsageError."""
     try:
         return str(call("sts", default_region(), "get_caller_identity")["Account"])
     except AwsError as error:
-        if error.no_login:
+        if error.code == "credentials_rejected":
             raise UsageError(f"cannot log in to AWS: {error.what}", error.hint) from None
         raise
 

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 
-from dayfly.components import machine_keys, marks
+from dayfly.components import machine_keys
 from dayfly.components.aws import access, api, placement
-from dayfly.components.aws.traits import AwsOptions
-from dayfly.components.contract import Finding, Need
+from dayfly.components.aws.options import AwsOptions
+from dayfly.components.model import Finding, JobRequest
+from dayfly.components.tags import MACHINE
 from dayfly.errors import DayflyError, ProviderError, UsageError
 from dayfly.market import catalog
 from dayfly.market.offer import Market, Offer
@@ -27,39 +28,36 @@ _RIGHTS = {
     "ec2:{region}:{account}:volume/vol-0": "ec2:DeleteVolume ec2:CreateTags ec2:AttachVolume",
     "ec2:{region}:{account}:security-group/sg-0": "ec2:CreateSecurityGroup ec2:DeleteSecurityGroup",
 }
-_GRANT = "Attach the policy in docs/aws.md."
+_GRANT = "Attach the policy in docs/providers/aws.md."
 
 
-def preflight(need: Need[AwsOptions], offer: Offer) -> None:
-    if not access.is_s3(need.storage):
-        machine_keys.preflight(need)
+def preflight(job: JobRequest[AwsOptions], offer: Offer) -> None:
+    if not access.is_s3(job.storage):
+        machine_keys.preflight(job)
     api.caller(offer.region)
     try:
         # A launch that could not be followed could not be seen to end either.
-        ours = [{"Name": f"tag:{marks.MACHINE}", "Values": ["dayfly-check"]}]
-        for operation in ("describe_instances", "describe_volumes"):
-            api.call("ec2", offer.region, operation, Filters=ours)
-        placement.require_network(need.options, offer.region)
-        placement.resolve(need.options, offer)
+        api.instances(offer.region, MACHINE, "dayfly-check")
+        api.volumes(offer.region, MACHINE, "dayfly-check")
+        placement.require_network(job.options, offer.region)
+        placement.resolve(job.options, offer)
     except ProviderError as error:
         raise UsageError(error.what, error.hint) from None
 
 
-def findings(need: Need[AwsOptions] | None, offer: Offer | None) -> list[Finding]:
+def findings(job: JobRequest[AwsOptions] | None, offer: Offer | None) -> list[Finding]:
     region = offer.region if offer else api.default_region()
     try:
         caller = api.caller(region)
     except UsageError as error:
         return [Finding.failed("credentials", error)]
     found = [Finding("credentials", True, caller), _asked("rights", lambda: _rights(caller, region))]
-    if need and offer:
+    if job and offer:
         vcpus = next(row.vcpus for row in catalog.listings("aws") if row.instance_type == offer.instance_type)
         family, market = offer.instance_type[0].upper(), offer.market
-        found.append(_asked("launch", lambda: _dry_run(need, offer)))
-        return [
-            *found,
-            _asked("quota", lambda: _quota(region, family, market, vcpus and vcpus * offer.nodes)),
-        ]
+        found.append(_asked("launch", lambda: _dry_run(job, offer)))
+        needed = vcpus and vcpus * offer.nodes
+        return [*found, _asked("quota", lambda: _quota(region, family, market, needed))]
     quotas = [_asked("quota", functools.partial(_quota, region, *key)) for key in _QUOTAS]
     if any(quota.ok for quota in quotas):  # without a job, one kind of GPU is enough
         quotas = [Finding(quota.topic, quota.ok or None, quota.detail, quota.remedy) for quota in quotas]
@@ -89,7 +87,7 @@ def _rights(caller: str, region: str) -> Finding:
     context = [
         {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": "string"}
         for key, value in {
-            f"aws:ResourceTag/{marks.MACHINE}": "dayfly-check",
+            f"aws:ResourceTag/{MACHINE}": "dayfly-check",
             "aws:RequestedRegion": region,
             "iam:PassedToService": "ec2.amazonaws.com",
         }.items()
@@ -113,23 +111,23 @@ def _rights(caller: str, region: str) -> Finding:
     return Finding("rights", True, "may create a machine's role, keep a volume and remove what it launched")
 
 
-def _dry_run(need: Need[AwsOptions], offer: Offer) -> Finding:
-    preflight(need, offer)
-    image = placement.resolve(need.options, offer).image
-    tags = [{"Key": marks.MACHINE, "Value": "dayfly-check"}]
+def _dry_run(job: JobRequest[AwsOptions], offer: Offer) -> Finding:
+    preflight(job, offer)
+    image = placement.resolve(job.options, offer).image
+    tags = [{"Key": MACHINE, "Value": "dayfly-check"}]
     request = {
         "ImageId": image,
         "InstanceType": offer.instance_type,
         "TagSpecifications": [{"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")],
         "MetadataOptions": {"HttpTokens": "required"},
-        "SubnetId": need.options.subnet,
+        "SubnetId": job.options.subnet,
         "InstanceMarketOptions": {"MarketType": "spot"} if offer.market == "spot" else None,
     }
     try:
         given = {name: value for name, value in request.items() if value}
         api.call("ec2", offer.region, "run_instances", DryRun=True, MinCount=1, MaxCount=1, **given)
     except api.AwsError as error:
-        if error.code != "DryRunOperation":
+        if error.vendor_code != "DryRunOperation":
             raise
     return Finding("launch", True, f"EC2 accepts a dry run of {image}; it does not tell whether it has stock")
 

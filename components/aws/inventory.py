@@ -1,20 +1,24 @@
-"""A try's instance and volume, found by the tag that they get in the call that creates them."""
+"""An attempt's instance and volume, found by the tag that they get in the call that creates them."""
 
 import contextlib
 import re
-import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Literal
 
-from dayfly.components import marks
-from dayfly.components.aws import account, api, survey
+from dayfly.components import pricing, tags
+from dayfly.components.aws import api, offers
 from dayfly.components.aws.api import Item
-from dayfly.components.contract import Inventory, Tagged
+from dayfly.components.contract import Inventory
+from dayfly.components.tags import DEADLINE, KEEP, MACHINE, FoundMachine
 from dayfly.errors import ProviderError
-from dayfly.market.offer import Offer
-from dayfly.plan.ending import Sighting
-from dayfly.record.formats import Intent, try_name
+from dayfly.market import cost
+from dayfly.market.offer import Market, Offer
+from dayfly.plan.attempt_end import MachineStatus
+from dayfly.record.formats import AttemptRequest, attempt_name
+from dayfly.retry import retry
 
 _LIVELIEST_FIRST = ("running", "pending", "stopping", "stopped", "shutting-down", "terminated")
 _LEAVING = ("shutting-down", "terminated")
@@ -33,12 +37,12 @@ _NEVER_RAN = (
 
 class AwsInventory(Inventory):
     def __init__(self) -> None:
-        self._just_marked: set[str] = set()  # EC2 may take a while to show a new tag
+        self._just_kept: set[str] = set()  # EC2 may take a while to show a new tag
 
-    def look(self, intent: Intent) -> Sighting | None:
-        instances, volumes = _instances(intent), _volumes(intent)
+    def status_of(self, request: AttemptRequest) -> MachineStatus | None:
+        instances, volumes = _instances(request), _volumes(request)
         if not instances and not volumes:
-            account.require_same(intent.offer)
+            require_same_account(request.offer)
             return None
         instance = instances[0] if instances else {}
         status = _status(instance) if instance else "terminated"
@@ -47,34 +51,34 @@ class AwsInventory(Inventory):
         reason = {} if running else instance.get("StateReason", {})
         code, detail = reason.get("Code", ""), reason.get("Message")
         if not running and _CAUSES.get(code) == "itself":
-            detail = _last_words(intent, instance) or detail
+            detail = _console_errors(request, instance) or detail
         ended_at = None if running else _ended_at(instance)
         # EC2 bills only a running instance. With a start and no end, this one would be billed until now.
-        undated = not running and not gone and not ended_at
-        started_at = None if undated or code.startswith(_NEVER_RAN) else instance["LaunchTime"]
-        marked = next((volume["VolumeId"] for volume in volumes if marks.KEEP in api.tags(volume)), None)
-        kept = marked and status == "terminated"
+        has_no_end_time = not running and not gone and not ended_at
+        started_at = None if has_no_end_time or code.startswith(_NEVER_RAN) else instance["LaunchTime"]
+        to_keep = next((volume["VolumeId"] for volume in volumes if KEEP in api.tags(volume)), None)
+        kept = to_keep and status == "terminated"
         # An hour after its end, EC2 no longer says whether a machine powered off or was taken.
         by_itself = _CAUSES.get(code) == "itself" or not instance
         spared = [volume for volume in volumes if not _dies_with(volume, instances)]
-        return Sighting(
+        return MachineStatus(
             id=instance.get("InstanceId") or volumes[0]["VolumeId"],
-            name=intent.name,
+            name=request.name,
             state="running" if running else "gone" if gone else "kept" if kept else "stopped",
             started_at=started_at and started_at.astimezone(UTC),
             ended_at=ended_at,
             cause=_CAUSES.get(code),
             detail=f"it is in {volumes[0]['AvailabilityZone']}" if kept else detail,
-            volume=marked,
-            unmarked=not running and not kept and bool(marked or (by_itself and spared)),
+            volume=to_keep,
+            untagged=not running and not kept and bool(to_keep or (by_itself and spared)),
             address=instance.get("PublicIpAddress") or instance.get("PrivateIpAddress"),
         )
 
-    def remove(self, intent: Intent, discard: bool = False) -> None:
-        region, instances, volumes = intent.offer.region, _instances(intent), _volumes(intent)
-        marked = [v for v in volumes if marks.KEEP in api.tags(v) or v["VolumeId"] in self._just_marked]
-        doomed = [volume for volume in volumes if discard or volume not in marked]
-        _spare(intent, [] if discard else marked, instances)
+    def remove(self, request: AttemptRequest, discard: bool = False) -> None:
+        region, instances, volumes = request.offer.region, _instances(request), _volumes(request)
+        to_keep = [v for v in volumes if KEEP in api.tags(v) or v["VolumeId"] in self._just_kept]
+        doomed = [volume for volume in volumes if discard or volume not in to_keep]
+        _spare(request, [] if discard else to_keep, instances)
         for instance in instances:
             if _status(instance) not in _LEAVING:
                 api.remove("ec2", region, "terminate_instances", InstanceIds=[instance["InstanceId"]])
@@ -86,105 +90,106 @@ class AwsInventory(Inventory):
             if volume["State"] in ("available", "error"):
                 api.remove("ec2", region, "delete_volume", VolumeId=volume["VolumeId"])
 
-    def keep(self, intent: Intent, run_id: str) -> None:
-        instances, volumes = _instances(intent), _volumes(intent)
+    def keep(self, request: AttemptRequest, run_id: str) -> None:
+        instances, volumes = _instances(request), _volumes(request)
         if not volumes:
             return
-        # The tags come first: the instance's takes away the machine's right to undo the rest.
+        # The tags come first: the one on the instance takes away the machine's right to undo the rest.
         ids = [volume["VolumeId"] for volume in volumes]
         ids += [instance["InstanceId"] for instance in instances if _status(instance) not in _LEAVING]
-        tags = [{"Key": marks.KEEP, "Value": "yes"}, {"Key": "Name", "Value": run_id}]
-        api.call("ec2", intent.offer.region, "create_tags", Resources=ids, Tags=tags)
-        self._just_marked.update(ids)
-        _spare(intent, _volumes(intent), instances)
+        tags = [{"Key": KEEP, "Value": "yes"}, {"Key": "Name", "Value": run_id}]
+        api.call("ec2", request.offer.region, "create_tags", Resources=ids, Tags=tags)
+        self._just_kept.update(ids)
+        _spare(request, _volumes(request), instances)
 
-    def ended_at(self, intent: Intent, instance_id: str) -> datetime | None:
-        for instance in _instances(intent)[:1]:
+    def ended_at(self, request: AttemptRequest, instance_id: str) -> datetime | None:
+        for instance in _instances(request)[:1]:
             if _CAUSES.get(instance.get("StateReason", {}).get("Code", "")) == "itself":
-                times = re.findall(r"dayfly powers off at ([0-9]{10})\b", _console(intent, instance))
+                times = re.findall(r"dayfly powers off at ([0-9]{10})\b", _console(request, instance))
                 return datetime.fromtimestamp(int(times[-1]), UTC) if times else None
         return None
 
-    def survey(self, installation: str, known: Sequence[Offer]) -> list[Tagged]:
-        return survey.survey(installation, known)
+    def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
+        account = api.account()
+        used = {offer.region for offer in known}
+        regions = sorted({*offers.GP3_USD_GB_MONTH, *used})
+        with ThreadPoolExecutor() as pool:
+            asked = {region: pool.submit(_in_region, installation, account, region) for region in regions}
+        # An organization may close regions, and then nothing was launched there.
+        closed = {
+            region
+            for region, answer in asked.items()
+            if isinstance(error := answer.exception(), api.AwsError) and error.vendor_code in api.DENIED
+        }
+        skipped = set() if closed == set(asked) else closed - used
+        return [one for region, answer in asked.items() if region not in skipped for one in answer.result()]
 
-    def tidy(self, intent: Intent) -> None:
-        if any(_status(instance) != "terminated" for instance in _instances(intent)):
-            raise ProviderError(f"{intent.name} is still there, and needs its role")
+    def remove_free_resources(self, request: AttemptRequest) -> None:
+        if any(_status(instance) != "terminated" for instance in _instances(request)):
+            raise ProviderError(f"{request.name} is still there, and needs its role")
         try:
-            _remove_role(intent)
+            _remove_role(request)
         finally:
-            for key in _tagged(intent, "describe_key_pairs", "KeyPairs"):
-                api.remove("ec2", intent.offer.region, "delete_key_pair", KeyPairId=key["KeyPairId"])
-            region, first = intent.offer.region, try_name(intent.name)
-            for group in api.tagged(
-                region, "describe_security_groups", "SecurityGroups", marks.MACHINE, first
-            ):
+            region, first = request.offer.region, attempt_name(request.name)
+            for key in api.tagged(region, "describe_key_pairs", "KeyPairs", MACHINE, request.name):
+                api.remove("ec2", region, "delete_key_pair", KeyPairId=key["KeyPairId"])
+            for group in api.tagged(region, "describe_security_groups", "SecurityGroups", MACHINE, first):
                 _remove_group(region, group["GroupId"], first)
 
 
 def _dies_with(volume: Item, instances: list[Item]) -> Item | None:
     """Its attachment to one of these, if EC2 will delete the two together."""
     ids = {instance["InstanceId"] for instance in instances}
-    return next(
-        (a for a in volume["Attachments"] if a["InstanceId"] in ids and a["DeleteOnTermination"]), None
-    )
+    ours = (one for one in volume["Attachments"] if one["InstanceId"] in ids)
+    return next((one for one in ours if one["DeleteOnTermination"]), None)
 
 
-def _spare(intent: Intent, volumes: list[Item], instances: list[Item]) -> None:
+def _spare(request: AttemptRequest, volumes: list[Item], instances: list[Item]) -> None:
     staying = [instance for instance in instances if _status(instance) not in _LEAVING]
     for attachment in filter(None, (_dies_with(volume, staying) for volume in volumes)):
-        api.call(
-            "ec2",
-            intent.offer.region,
-            "modify_instance_attribute",
-            InstanceId=attachment["InstanceId"],
-            BlockDeviceMappings=[{"DeviceName": attachment["Device"], "Ebs": {"DeleteOnTermination": False}}],
-        )
+        mapping = {"DeviceName": attachment["Device"], "Ebs": {"DeleteOnTermination": False}}
+        change = {"InstanceId": attachment["InstanceId"], "BlockDeviceMappings": [mapping]}
+        api.call("ec2", request.offer.region, "modify_instance_attribute", **change)
 
 
-def _remove_role(intent: Intent) -> None:
-    """IAM cannot be searched by tag, but these have the try's name."""
-    region = intent.offer.region
-    profile, role = {"InstanceProfileName": intent.name}, {"RoleName": intent.name}
+def _remove_role(request: AttemptRequest) -> None:
+    """IAM cannot be searched by tag, but these have the attempt's name."""
+    region = request.offer.region
+    profile, role = {"InstanceProfileName": request.name}, {"RoleName": request.name}
     api.remove("iam", region, "remove_role_from_instance_profile", **profile, **role)
     api.remove("iam", region, "delete_instance_profile", **profile)
-    api.remove("iam", region, "delete_role_policy", PolicyName=intent.name, **role)
+    api.remove("iam", region, "delete_role_policy", PolicyName=request.name, **role)
     api.remove("iam", region, "delete_role", **role)
 
 
 def _remove_group(region: str, id: str, first: str) -> None:
-    """A dead instance's network interface may hold on to it for a while. Of nodes, the last removes it."""
-    for pause in (0.1, 0.5, 2, 5, 10, 20, 30, None):
+    """The nodes share a security group, so the last one to go removes it."""
+
+    def is_in_use(error: api.AwsError) -> bool:
+        return error.vendor_code == "DependencyViolation"
+
+    def delete() -> None:
         try:
-            return api.remove("ec2", region, "delete_security_group", GroupId=id)
+            api.remove("ec2", region, "delete_security_group", GroupId=id)
         except api.AwsError as error:
-            if error.code != "DependencyViolation" or pause is None:
+            nodes = (one for name in (first, f"{first}n*") for one in api.instances(region, MACHINE, name))
+            if not is_in_use(error) or all(_status(one) == "terminated" for one in nodes):
                 raise
-            nodes = (
-                one for name in (first, f"{first}n*") for one in api.instances(region, marks.MACHINE, name)
-            )
-            if any(_status(one) != "terminated" for one in nodes):
-                return None
-            time.sleep(pause)
+
+    # A terminated instance's network interface may hold on to the group for a while.
+    retry(delete, api.AwsError, (0.1, 0.5, 2, 5, 10, 20, 30), when=is_in_use)
 
 
-def _tagged(intent: Intent, operation: str, key: str) -> list[Item]:
-    return api.tagged(intent.offer.region, operation, key, marks.MACHINE, intent.name)
-
-
-def _instances(intent: Intent) -> list[Item]:
-    found = api.instances(intent.offer.region, marks.MACHINE, intent.name)
+def _instances(request: AttemptRequest) -> list[Item]:
+    found = api.instances(request.offer.region, MACHINE, request.name)
     # A deleted run's name may be used again while EC2 still lists its terminated instance.
-    deadline = str(int(intent.deadline.timestamp()))
-    ours = [
-        one for one in found if _status(one) != "terminated" or api.tags(one).get(marks.DEADLINE) == deadline
-    ]
+    deadline = str(int(request.deadline.timestamp()))
+    ours = [one for one in found if _status(one) != "terminated" or api.tags(one).get(DEADLINE) == deadline]
     return sorted(ours, key=lambda instance: _LIVELIEST_FIRST.index(_status(instance)))
 
 
-def _volumes(intent: Intent) -> list[Item]:
-    return api.volumes(intent.offer.region, marks.MACHINE, intent.name)
+def _volumes(request: AttemptRequest) -> list[Item]:
+    return api.volumes(request.offer.region, MACHINE, request.name)
 
 
 def _status(instance: Item) -> str:
@@ -200,14 +205,54 @@ def _ended_at(instance: Item) -> datetime | None:
     return datetime.fromisoformat(said[0]).replace(tzinfo=UTC) if said else None
 
 
-def _last_words(intent: Intent, instance: Item) -> str | None:
+def _console_errors(request: AttemptRequest, instance: Item) -> str | None:
     """A machine that failed before its agent started has written nothing to the record."""
     with contextlib.suppress(ProviderError):
-        lines = re.findall(r"dayfly\S*: (?!dayfly powers off)(.*)", _console(intent, instance))[-5:]
+        lines = re.findall(r"dayfly\S*: (?!dayfly powers off)(.*)", _console(request, instance))[-5:]
         return "\n".join("".join(filter(str.isprintable, line[:200])) for line in lines)
     return None
 
 
-def _console(intent: Intent, instance: Item) -> str:
-    answer = api.call("ec2", intent.offer.region, "get_console_output", InstanceId=instance["InstanceId"])
+def _console(request: AttemptRequest, instance: Item) -> str:
+    answer = api.call("ec2", request.offer.region, "get_console_output", InstanceId=instance["InstanceId"])
     return str(answer.get("Output", ""))
+
+
+def require_same_account(offer: Offer) -> None:
+    """Another account's credentials also find nothing, which must not be taken for "gone"."""
+    ours = offer.place.get("account")
+    if ours and api.call("sts", offer.region, "get_caller_identity")["Account"] != ours:
+        raise ProviderError(f"this run is in the AWS account {ours}", "Log in to that account.")
+
+
+def _in_region(installation: str, account: str, region: str) -> list[FoundMachine]:
+    instances = api.instances(region, tags.INSTALLATION, installation)
+    left = [one for one in instances if one["State"]["Name"] != "terminated"]
+    by_attempt: dict[str | None, list[Item]] = {}
+    for item in (*left, *api.volumes(region, tags.INSTALLATION, installation)):
+        by_attempt.setdefault(api.tags(item).get(tags.MACHINE), []).append(item)
+    attempts = by_attempt.values()
+    return [tags.found_machine(api.tags(items[0]), _offer(account, region, items)) for items in attempts]
+
+
+def _offer(account: str, region: str, items: list[Item]) -> Offer:
+    """The instance comes first, if there is one."""
+    instance_type = items[0].get("InstanceType", "volume")
+    market: Market = "spot" if items[0].get("InstanceLifecycle") == "spot" else "on-demand"
+    row = pricing.find_row("aws", region, instance_type, market)
+    disk_gb = sum(item.get("Size", 0) for item in items)
+    rates = {"volume": cost.volume_rate(offers.GP3_USD_GB_MONTH.get(region, Decimal("0.08")), disk_gb)}
+    if "InstanceType" in items[0] and items[0]["State"]["Name"] in ("pending", "running"):
+        rates["compute"] = row.usd_hour if row else offers.recovery_price(region, instance_type) or Decimal(0)
+        rates |= {"ipv4": offers.IPV4_USD_HOUR} if items[0].get("PublicIpAddress") else {}
+    return Offer(
+        provider="aws",
+        region=region,
+        instance_type=instance_type,
+        market=market,
+        gpu=row.gpu if row else None,
+        gpu_count=row.gpu_count if row else 0,
+        disk_gb=disk_gb,
+        rates=rates,
+        place={"account": account},
+    )

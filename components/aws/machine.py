@@ -6,8 +6,8 @@ import pulumi_aws as aws
 from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config
 from dayfly.components.aws import access, api, offers, placement
-from dayfly.components.aws.traits import KEPT_VOLUME, AwsOptions
-from dayfly.components.machine import Machine, MachineArgs, as_helper, guest_sh, plain_errors
+from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
+from dayfly.components.machine import Machine, MachineArgs, for_recovery, guest_sh, plain_errors
 
 # The provider retries "no capacity" like any server error, by default for about 50 minutes. 0 means unset.
 LAUNCH_TRIES = 3
@@ -20,7 +20,7 @@ class AwsMachine(Machine):
     instance: aws.ec2.Instance
 
     def __init__(self, args: MachineArgs[AwsOptions]) -> None:
-        name, options, offer, tags = args.name, args.need.options, args.offer, args.tags
+        name, options, offer, tags = args.name, args.job.options, args.offer, args.tags
         with plain_errors():
             place = placement.resolve(options, offer)
         super().__init__(args)
@@ -32,7 +32,7 @@ class AwsMachine(Machine):
         # the instance, Pulumi would take its role before it has saved, and then wait in vain for its group.
         child = pulumi.ResourceOptions(parent=self, provider=patient, deleted_with=self)
 
-        policy = access.role_policy(args.need, args.record, name, args.kept is not None)
+        policy = access.role_policy(args.job, args.record, name, args.kept is not None)
         self.profile = _identity(args, policy, child) if policy else None
         first = args.first if isinstance(args.first, AwsMachine) else None
         self.firewall = first.firewall if first else _firewall(args, place, child)
@@ -42,16 +42,18 @@ class AwsMachine(Machine):
                 name, key_name=name, public_key=options.ssh_public_key, tags=tags, opts=child
             )
 
-        reservation = None if args.kept else options.reservation
+        zone = first.instance.availability_zone if first and not options.subnet else place.zone
+        with_keys = not access.is_s3(args.job.storage)
+        reservation: aws.ec2.InstanceCapacityReservationSpecificationArgsDict | None = None
+        if options.reservation and not args.kept:
+            reservation = {"capacity_reservation_target": {"capacity_reservation_id": options.reservation}}
         spot = offer.market == "spot"
         named = tags.apply(lambda known: {"Name": known["dayfly-run"]} | known)
         self.instance = aws.ec2.Instance(
             name,
             ami=place.image,
             instance_type=offer.instance_type,
-            availability_zone=first.instance.availability_zone
-            if first and not options.subnet
-            else place.zone,
+            availability_zone=zone,
             subnet_id=options.subnet,
             # Naming a subnet is the only way to choose, and default subnets give an address.
             associate_public_ip_address=options.public_ip if options.subnet else None,
@@ -60,29 +62,20 @@ class AwsMachine(Machine):
             key_name=self.key.key_name if self.key else None,
             metadata_options={"http_tokens": "required", "http_endpoint": "enabled"},
             root_block_device=_volume(args),
-            user_data=args.script(
-                _guest(args, place), cloud_config, with_keys=not access.is_s3(args.need.storage)
-            ),
+            user_data=args.script(_guest(args, place), cloud_config, with_keys=with_keys),
             # Spot terminates anyway, and refuses the call that sets this once the instance runs.
             instance_initiated_shutdown_behavior=None if spot else "terminate",
             instance_market_options=_market(args, place),
-            capacity_reservation_specification=(
-                {"capacity_reservation_target": {"capacity_reservation_id": reservation}}
-                if reservation
-                else None
-            ),
+            capacity_reservation_specification=reservation,
             tags=named,
             volume_tags=named,  # `root_block_device.tags` would come in a later call, which may never be made
             # The provider may first cancel a spot request, and fail once EC2 has forgotten it.
             opts=pulumi.ResourceOptions(parent=self, provider=impatient, deleted_with=self if spot else None),
         )
         if args.kept:  # attached in this way, a volume outlives the instance
+            kept = offer.place[KEPT_VOLUME]
             aws.ec2.VolumeAttachment(
-                name,
-                instance_id=self.instance.id,
-                volume_id=offer.place[KEPT_VOLUME],
-                device_name="/dev/sdf",
-                opts=child,
+                name, instance_id=self.instance.id, volume_id=kept, device_name="/dev/sdf", opts=child
             )
         self.instance_id = self.instance.id
         self.register_outputs({"instance_id": self.instance_id})
@@ -92,14 +85,14 @@ def _guest(args: MachineArgs[AwsOptions], place: placement.Placement) -> Guest:
     variables = {
         "aws_region": args.offer.region,
         "aws_ec2_url": api.ec2_url(args.offer.region).rstrip("/"),
-        "aws_root_device": "" if args.kept else place.root_device,  # a helper's own volume is never kept
+        "aws_root_device": "" if args.kept else place.root_device,  # a recovery machine keeps no volume
         "aws_patience": str(PATIENCE_SECONDS),
     }
     guest = Guest(guest_sh(__package__), variables, {"kind": "identity"})
     if not args.kept:
         return guest
     serial = args.offer.place[KEPT_VOLUME].replace("-", "")
-    return as_helper(guest, f"nvme-Amazon_Elastic_Block_Store_{serial}")
+    return for_recovery(guest, f"nvme-Amazon_Elastic_Block_Store_{serial}")
 
 
 def _identity(
@@ -111,7 +104,7 @@ def _identity(
         name=name,
         path=access.ROLE_PATH,
         assume_role_policy=access.TRUST,
-        permissions_boundary=args.need.options.permissions_boundary,
+        permissions_boundary=args.job.options.permissions_boundary,
         tags=args.tags,
         opts=opts,
     )
@@ -127,7 +120,7 @@ def _volume(args: MachineArgs[AwsOptions]) -> "aws.ec2.InstanceRootBlockDeviceAr
         volume_size=args.offer.disk_gb,
         volume_type="gp3",
         encrypted=True,
-        kms_key_id=args.need.options.kms_key,
+        kms_key_id=args.job.options.kms_key,
         delete_on_termination=True,
     )
 
@@ -137,7 +130,7 @@ def _firewall(
 ) -> aws.ec2.SecurityGroup:
     """One group for all nodes, which is how EC2 knows them for each other's."""
     ingress: list[aws.ec2.SecurityGroupIngressArgsDict] = []
-    if cidr := args.need.options.ssh_cidr:
+    if cidr := args.job.options.ssh_cidr:
         ingress.append({"protocol": "tcp", "from_port": 22, "to_port": 22, "cidr_blocks": [cidr]})
     if args.nodes > 1:  # NCCL and gloo choose their ports
         ingress.append({"protocol": "-1", "from_port": 0, "to_port": 0, "self": True})
@@ -164,6 +157,6 @@ def _market(
     request = aws.ec2.InstanceInstanceMarketOptionsSpotOptionsArgs(
         spot_instance_type="one-time",  # a persistent request would start the machine again
         instance_interruption_behavior="terminate",
-        max_price=args.intent.apply(offers.spot_bid),
+        max_price=args.request.apply(offers.spot_bid),
     )
     return aws.ec2.InstanceInstanceMarketOptionsArgs(market_type="spot", spot_options=request)

@@ -1,5 +1,6 @@
-"""The live view: where EC2 sells each type, what spot costs now, and how likely a spot request is to work."""
+"""For `dayfly gpus`: where EC2 sells each type, today's prices, and the odds of a spot request."""
 
+import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,55 +10,101 @@ from decimal import Decimal
 
 from dayfly.components.aws import api
 from dayfly.components.aws.offers import GP3_USD_GB_MONTH
-from dayfly.components.errands import Errands, lacking, some
+from dayfly.components.contract import LivePrices
+from dayfly.components.parallel import ParallelReads, abbreviated, failure_note
 from dayfly.market import catalog
 from dayfly.market.listing import Answer, Listing, Wanted, today
 
 REGIONS = sorted(GP3_USD_GB_MONTH)
-SECONDS = 15
+STOCK_SECONDS = 15
 MAX_SCORED = 6
 Zones = dict[str, set[str]]  # by instance type
 SpotPrices = dict[str, dict[str, Decimal]]  # by instance type and zone
+PRICES_SECONDS = 100
+# Each type has dozens of products: other systems, licences, dedicated hosts, reservations, Capacity Blocks.
+PLAIN_LINUX = {
+    "instanceFamily": "GPU instance",
+    "operatingSystem": "Linux",
+    "preInstalledSw": "NA",
+    "licenseModel": "No License required",
+    "tenancy": "Shared",
+    "capacitystatus": "Used",
+    "marketoption": "OnDemand",
+}
 
 
-def stock(wanted: Wanted) -> Answer:
-    shapes, regions = scope(wanted)
-    if not shapes or not regions:
-        return Answer(())
-    errands, types, with_spot = Errands(SECONDS), list(shapes), wanted.has_market("spot")
-    errands.result(errands.start(api.account))
-    pools = _pools(wanted) if with_spot else {}
-    asked_zones = {region: errands.start(zones_in, region, types) for region in regions}
-    asked_spot = {region: errands.start(spot_in, region, types) for region in regions if with_spot}
-    asked_scores = {name: errands.start(_scores, pools[name]) for name in list(pools)[:MAX_SCORED]}
-    zones, silent = errands.results(asked_zones)
-    if not zones:
-        raise silent[regions[0]]
-    spot, unpriced = errands.results(asked_spot)
-    scores, unscored = errands.results(asked_scores)
+class AwsPrices(LivePrices):
+    def stock(self, wanted: Wanted) -> Answer:
+        shapes, regions = scope(wanted)
+        if not shapes or not regions:
+            return Answer(())
+        reads, types, with_spot = ParallelReads(STOCK_SECONDS), list(shapes), wanted.has_market("spot")
+        reads.result(reads.start(api.account))
+        pools = _pools(wanted) if with_spot else {}
+        asked_zones = {region: reads.start(zones_in, region, types) for region in regions}
+        asked_spot = {region: reads.start(spot_in, region, types) for region in regions if with_spot}
+        asked_scores = {name: reads.start(_scores, pools[name]) for name in list(pools)[:MAX_SCORED]}
+        zones, silent = reads.results(asked_zones)
+        if not zones:
+            raise silent[regions[0]]
+        spot, unpriced = reads.results(asked_spot)
+        scores, unscored = reads.results(asked_scores)
 
-    listed = [row for row in catalog.listings("aws") if row.instance_type in shapes and row.region in regions]
-    rows = {row.key: _judged(row, zones, spot) for row in listed if wanted.has_market(row.market)}
-    known = set(rows)
-    for region in zones.keys() & spot.keys():
-        for row in spot_rows(shapes, region, zones[region], spot[region]):
-            rows[row.key] = replace(row, status="OFFERED")
-    for key, row in rows.items():
-        score = scores.get(_pool(row), {}).get(row.region)
-        if score and (row.market, row.status) == ("spot", "OFFERED"):
-            rows[key] = replace(row, signal=f"spot {score}/10")
-    notes = [
-        *lacking("only the catalog for", silent),
-        *lacking("the catalog's spot prices for", {r: why for r, why in unpriced.items() if r in zones}),
-        *lacking("no spot score for", unscored),
-        *_caveats(pools, scored=list(scores)),
-    ]
-    sold = {(name, region) for region, by_type in zones.items() for name in by_type}
-    hidden = sold - {(row.instance_type, row.region) for row in rows.values()}
-    is_new = any(wanted.accepts(row) for key, row in rows.items() if key not in known)
-    if is_new or (hidden and wanted.has_market("on-demand")):
-        notes.append("EC2 sells more than the catalog has: `dayfly gpus --refresh` lets jobs use it")
-    return Answer(tuple(rows.values()), tuple(notes))
+        listed = [r for r in catalog.listings("aws") if r.instance_type in shapes and r.region in regions]
+        rows = {row.key: _with_status(row, zones, spot) for row in listed if wanted.has_market(row.market)}
+        known = set(rows)
+        for region in zones.keys() & spot.keys():
+            for row in spot_rows(shapes, region, zones[region], spot[region]):
+                rows[row.key] = replace(row, status="OFFERED")
+        for key, row in rows.items():
+            score = scores.get(_pool(row), {}).get(row.region)
+            if score and (row.market, row.status) == ("spot", "OFFERED"):
+                rows[key] = replace(row, signal=f"spot {score}/10")
+        unpriced = {region: why for region, why in unpriced.items() if region in zones}
+        notes = [
+            *failure_note("only the catalog for", silent),
+            *failure_note("the catalog's spot prices for", unpriced),
+            *failure_note("no spot score for", unscored),
+            *_caveats(pools, scored=list(scores)),
+        ]
+        sold = {(name, region) for region, by_type in zones.items() for name in by_type}
+        hidden = sold - {(row.instance_type, row.region) for row in rows.values()}
+        is_new = any(wanted.accepts(row) for key, row in rows.items() if key not in known)
+        if is_new or (hidden and wanted.has_market("on-demand")):
+            notes.append("EC2 sells more than the catalog has: `dayfly gpus --refresh` lets jobs use it")
+        return Answer(tuple(rows.values()), tuple(notes))
+
+    def prices(self, wanted: Wanted) -> Answer:
+        """On-demand prices come from the Price List API, and spot prices from EC2."""
+        shapes, regions = scope(wanted)
+        if not shapes or not regions:
+            return Answer(())
+        reads, types = ParallelReads(PRICES_SECONDS), list(shapes)
+        reads.result(reads.start(api.account))
+        asked_zones = {r: reads.start(zones_in, r, types) for r in regions}
+        asked_spot = {r: reads.start(spot_in, r, types) for r in regions if wanted.has_market("spot")}
+        asked_list = {r: reads.start(_on_demand_in, r) for r in regions if wanted.has_market("on-demand")}
+        zones, silent = reads.results(asked_zones)
+        spot, no_spot = reads.results({r: asked for r, asked in asked_spot.items() if r in zones})
+        on_demand, no_list = reads.results({r: asked for r, asked in asked_list.items() if r in zones})
+        errors = [*silent.values(), *no_list.values(), *no_spot.values()]
+        if errors and not spot and not on_demand:
+            raise errors[0]
+
+        rows: list[Listing] = []
+        for region, by_type in on_demand.items():
+            for name, shape in shapes.items():
+                if name in by_type and name in zones[region]:  # the list also has types that cannot launch
+                    row = replace(shape, region=region, market="on-demand", usd_hour=by_type[name])
+                    rows.append(replace(row, as_of=today(), source="AWS Price List API"))
+        for region, by_zone in spot.items():
+            rows += [replace(row, zones=()) for row in spot_rows(shapes, region, zones[region], by_zone)]
+        notes = (
+            *failure_note("old prices stay for", silent),
+            *failure_note("old on-demand prices stay for", no_list),
+            *failure_note("old spot prices stay for", no_spot),
+        )
+        return Answer(tuple(rows), notes)
 
 
 def scope(wanted: Wanted) -> tuple[dict[str, Listing], list[str]]:
@@ -67,12 +114,9 @@ def scope(wanted: Wanted) -> tuple[dict[str, Listing], list[str]]:
 
 
 def zones_in(region: str, types: list[str]) -> Zones:
+    wanted = [{"Name": "instance-type", "Values": types}]
     answer = api.call(
-        "ec2",
-        region,
-        "describe_instance_type_offerings",
-        LocationType="availability-zone",
-        Filters=[{"Name": "instance-type", "Values": types}],
+        "ec2", region, "describe_instance_type_offerings", LocationType="availability-zone", Filters=wanted
     )
     found: Zones = {}
     for one in answer["InstanceTypeOfferings"]:
@@ -115,7 +159,7 @@ def spot_rows(shapes: dict[str, Listing], region: str, zones: Zones, spot: SpotP
             )
 
 
-def _judged(row: Listing, zones: dict[str, Zones], spot: dict[str, SpotPrices]) -> Listing:
+def _with_status(row: Listing, zones: dict[str, Zones], spot: dict[str, SpotPrices]) -> Listing:
     """A spot row stays unavailable unless a price of today replaces it."""
     if row.region not in zones:
         return row
@@ -139,20 +183,30 @@ def _pools(wanted: Wanted) -> dict[str, list[str]]:
 
 
 def _scores(types: list[str]) -> dict[str, int]:
-    """AWS allows an account few different requests a day, but any repeats: so no filter changes this one."""
-    answer = api.call(
-        "ec2",
-        api.default_region(),
-        "get_spot_placement_scores",
-        InstanceTypes=types,
-        TargetCapacity=1,
-        RegionNames=REGIONS,
-    )
+    """AWS allows few different requests a day but any number of repeats, so this one uses no filter."""
+    question = {"InstanceTypes": types, "TargetCapacity": 1, "RegionNames": REGIONS}
+    answer = api.call("ec2", api.default_region(), "get_spot_placement_scores", **question)
     return {one["Region"]: one["Score"] for one in answer["SpotPlacementScores"]}
 
 
 def _caveats(pools: dict[str, list[str]], scored: list[str]) -> Iterator[str]:
     if narrow := [name for name in scored if len(pools[name]) < 3]:
-        yield f"spot scores for {some(narrow)} run low, as AWS marks down a choice of under three types"
+        names = abbreviated(narrow)
+        yield f"spot scores for {names} run low, as AWS marks down a choice of under three types"
     if scored and len(pools) > MAX_SCORED:
         yield f"AWS rations spot scores, so only {MAX_SCORED} kinds of machine have one: name a `--gpu`"
+
+
+def _on_demand_in(region: str) -> dict[str, Decimal]:
+    """By instance type. One with no price, or with two, is left out."""
+    terms = PLAIN_LINUX | {"regionCode": region}
+    filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
+    answer = api.call("pricing", "us-east-1", "get_products", ServiceCode="AmazonEC2", Filters=filters)
+    found = defaultdict(set)
+    for product in map(json.loads, answer["PriceList"]):
+        for term in product["terms"].get("OnDemand", {}).values():
+            for rate in term["priceDimensions"].values():
+                price = Decimal(rate["pricePerUnit"]["USD"])
+                if rate["unit"] == "Hrs" and price.is_finite() and price > 0:
+                    found[product["product"]["attributes"]["instanceType"]].add(price)
+    return {name: rates.pop() for name, rates in found.items() if len(rates) == 1}

@@ -4,15 +4,15 @@ import functools
 import re
 from decimal import ROUND_DOWN, Decimal
 
-from dayfly.components import listed
-from dayfly.components.aws import access
+from dayfly.components import pricing, tags
+from dayfly.components.aws import access, api
+from dayfly.components.aws.options import KEPT_VOLUME, REGIONAL, AwsOptions
 from dayfly.components.aws.storage import internet_usd_gb
-from dayfly.components.aws.traits import REGIONAL, AwsOptions
-from dayfly.components.contract import Need
-from dayfly.errors import NoOfferError, UsageError, suggest
+from dayfly.components.model import JobRequest
+from dayfly.errors import NoOfferError, ProviderError, UsageError, suggest
 from dayfly.market import cost
 from dayfly.market.offer import Offer
-from dayfly.record.formats import Intent
+from dayfly.record.formats import AttemptRequest
 from dayfly.spec.model import Location
 
 DISK_GB = 100  # the Deep Learning image, with room for a job's packages
@@ -29,18 +29,31 @@ GP3_USD_GB_MONTH = {
 }
 MAX_TAGS = 43  # AWS allows 50, and seven are ours
 _TAG_TEXT = r"[\w .:/=+@-]"  # IAM's alphabet, which is smaller than EC2's
+_RECOVERY_DISK_GB = 10
+# On-demand list prices of the smallest x86-64 types that have 2 GiB, for the agent's upload buffers.
+_RECOVERY_TYPES = ["t3a.small", "t3.small"]
+_RECOVERY_USD_HOUR = {
+    "ap-northeast-1": ("0.0245", "0.0272"),
+    "eu-central-1": ("0.0216", "0.024"),
+    "eu-north-1": (None, "0.0216"),
+    "eu-west-1": ("0.0204", "0.0228"),
+    "eu-west-2": ("0.0212", "0.0236"),
+    "us-east-1": ("0.0188", "0.0208"),
+    "us-east-2": ("0.0188", "0.0208"),
+    "us-west-2": ("0.0188", "0.0208"),
+}
 
 
-def offers(need: Need[AwsOptions]) -> list[Offer]:
-    _check(need)
-    options, rows = need.options, listed.matching("aws", need.spec)
+def offers(job: JobRequest[AwsOptions]) -> list[Offer]:
+    _check(job)
+    options, rows = job.options, pricing.matching_rows("aws", job.spec)
     if options.instance_type:
         types = sorted({row.instance_type for row in rows})
         rows = [row for row in rows if row.instance_type == options.instance_type]
         if not rows:
             what = f"aws has no price for a {options.instance_type} that fits `gpu`, `regions` and `market`"
             raise NoOfferError(what, suggest(options.instance_type, types))
-    disk_gb = listed.disk_gb(need, DISK_GB)
+    disk_gb = pricing.disk_gb(job, DISK_GB)
     return [
         Offer(
             provider="aws",
@@ -52,8 +65,8 @@ def offers(need: Need[AwsOptions]) -> list[Offer]:
             disk_gb=disk_gb,
             rates={"compute": row.usd_hour, "volume": cost.volume_rate(GP3_USD_GB_MONTH[row.region], disk_gb)}
             | ({"ipv4": IPV4_USD_HOUR} if options.public_ip else {}),
-            egress_usd_gb=_egress(row.region, need.storage),
-            staging_usd=listed.staging_usd(need, functools.partial(_from_bucket, row.region)),
+            egress_usd_gb=_egress(row.region, job.storage),
+            staging_usd=pricing.staging_usd(job, functools.partial(_from_bucket, row.region)),
             minimum_seconds=60,
             price_date=row.as_of,
         )
@@ -61,10 +74,10 @@ def offers(need: Need[AwsOptions]) -> list[Offer]:
     ]
 
 
-def spot_bid(intent: Intent) -> str:
+def spot_bid(request: AttemptRequest) -> str:
     """What the approved price leaves for the instance. With no bid, EC2 may charge as for on-demand."""
-    offer = intent.offer
-    bid = (intent.max_hourly_usd or offer.hourly_usd) - offer.hourly_usd + offer.rates["compute"]
+    offer = request.offer
+    bid = (request.max_hourly_usd or offer.hourly_usd) - offer.hourly_usd + offer.rates["compute"]
     return str(bid.quantize(Decimal("0.000000001")).quantize(Decimal("0.000001"), ROUND_DOWN))
 
 
@@ -83,22 +96,20 @@ def _from_bucket(region: str, bucket: Location) -> Decimal:
     return _egress(bucket.region or "us-east-1", bucket.model_copy(update={"region": region}))
 
 
-def _check(need: Need[AwsOptions]) -> None:
-    spec, options = need.spec, need.options
-    access.check_reach(need)
+def _check(job: JobRequest[AwsOptions]) -> None:
+    spec, options = job.spec, job.options
+    access.check_reach(job)
     for name in REGIONAL:
         if getattr(options, name) and len({*spec.regions} & {*GP3_USD_GB_MONTH}) != 1:
-            raise UsageError(
-                f"options.aws.{name} exists in one region", "Name that region alone in `regions`."
-            )
+            hint = "Name that region alone in `regions`."
+            raise UsageError(f"options.aws.{name} exists in one region", hint)
     if options.kms_key and (region := options.kms_key.split(":")[3]) not in spec.regions:
         raise UsageError(f"options.aws.kms_key is in {region}", "Use a key of the region in `regions`.")
     if options.reservation and spec.market != "on-demand":
         raise UsageError("a spot instance cannot use a reservation", "Remove `market`.")
     if len(spec.tags) > MAX_TAGS:
-        raise UsageError(
-            f"aws has room for {MAX_TAGS} tags, not {len(spec.tags)}", "Remove some from `tags`."
-        )
+        hint = "Remove some from `tags`."
+        raise UsageError(f"aws has room for {MAX_TAGS} tags, not {len(spec.tags)}", hint)
     seen = set()
     for key, value in spec.tags.items():
         fits = re.fullmatch(f"{_TAG_TEXT}{{1,128}}", key) and re.fullmatch(f"{_TAG_TEXT}{{0,256}}", value)
@@ -109,3 +120,44 @@ def _check(need: Need[AwsOptions]) -> None:
                 "Keys must differ in more than case, and not start with `aws:` or `dayfly-`.",
             )
         seen.add(key.lower())
+
+
+def recovery_price(region: str, instance_type: str) -> Decimal | None:
+    listed = dict(zip(_RECOVERY_TYPES, _RECOVERY_USD_HOUR.get(region, ()), strict=False)).get(instance_type)
+    return Decimal(listed) if listed else None
+
+
+def recovery_offers(job: JobRequest[AwsOptions], kept: AttemptRequest) -> list[Offer]:
+    """The small machines with which `dayfly recover` reads a kept volume."""
+    region = kept.offer.region
+    volumes = api.volumes(region, tags.MACHINE, kept.name)
+    if not volumes:
+        raise ProviderError(f"{kept.name} has no volume in {region}")
+    id, zone = volumes[0]["VolumeId"], volumes[0]["AvailabilityZone"]
+    if users := [attachment["InstanceId"] for attachment in volumes[0]["Attachments"]]:
+        raise ProviderError(f"{id} is attached to {users[0]}", "Detach it, and try again.")
+    wanted = [{"Name": "location", "Values": [zone]}, {"Name": "instance-type", "Values": _RECOVERY_TYPES}]
+    sold = api.call(
+        "ec2", region, "describe_instance_type_offerings", LocationType="availability-zone", Filters=wanted
+    )["InstanceTypeOfferings"]
+    others = {"volume": cost.volume_rate(GP3_USD_GB_MONTH[region], _RECOVERY_DISK_GB)}
+    others |= {"ipv4": IPV4_USD_HOUR} if job.options.public_ip else {}
+    found = [
+        Offer(
+            provider="aws",
+            region=region,
+            zone=zone,
+            instance_type=one["InstanceType"],
+            disk_gb=_RECOVERY_DISK_GB,
+            rates={"compute": compute} | others,
+            egress_usd_gb=kept.offer.egress_usd_gb,
+            minimum_seconds=60,
+            place=kept.offer.place | {KEPT_VOLUME: id},
+        )
+        for one in sold
+        if (compute := recovery_price(region, one["InstanceType"]))
+    ]
+    if not found:
+        hint = f"Attach {id} to a machine of your own, and use `dayfly recover RUN --from PATH`."
+        raise NoOfferError(f"aws has no {' or '.join(_RECOVERY_TYPES)} in {zone}", hint)
+    return found

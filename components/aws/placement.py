@@ -1,17 +1,16 @@
 """Looks up the image, network and reservation of a launch, and says what is wrong with them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from dayfly.components.aws import api
-from dayfly.components.aws.traits import KEPT_VOLUME, AwsOptions
+from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
 from dayfly.errors import UsageError
 from dayfly.market.offer import Offer
 
 # It has the NVIDIA driver, Docker and the container toolkit at boot.
 IMAGE_PARAMETER = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
-# Not Ubuntu: with two disks that have the same labels, a helper could boot from the kept one.
-HELPER_IMAGE_PARAMETER = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
+# Not Ubuntu: with two disks that have the same labels, a recovery machine could boot from the kept one.
+RECOVERY_IMAGE_PARAMETER = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,8 @@ def resolve(options: AwsOptions, offer: Offer) -> Placement:
     if subnet.get("AvailabilityZone", zone) != zone:
         raise UsageError(f"{id} is in {zone}, and {options.subnet} is not", f"Give a subnet of {zone}.")
     if reservation["State"] != "active":
-        raise UsageError(
-            f"{id} is {reservation['State']}", "A reservation can be used only while it is active."
-        )
+        hint = "A reservation can be used only while it is active."
+        raise UsageError(f"{id} is {reservation['State']}", hint)
     is_block = reservation.get("ReservationType") == "capacity-block"
     return Placement(*image, subnet.get("VpcId"), None if subnet else zone, is_block)
 
@@ -52,34 +50,29 @@ def require_network(options: AwsOptions, region: str) -> None:
 
 def _image(options: AwsOptions, offer: Offer) -> tuple[str, str]:
     """Its id and its root device."""
-    is_helper = KEPT_VOLUME in offer.place
-    own, parameter = (None, HELPER_IMAGE_PARAMETER) if is_helper else (options.host_image, IMAGE_PARAMETER)
+    is_recovery = KEPT_VOLUME in offer.place
+    own = None if is_recovery else options.host_image
+    parameter = RECOVERY_IMAGE_PARAMETER if is_recovery else IMAGE_PARAMETER
     id: str = own or api.call("ssm", offer.region, "get_parameter", Name=parameter)["Parameter"]["Value"]
     image = _find(offer, "host_image", "describe_images", "Image", id)
     if image["Architecture"] != "x86_64":
         raise UsageError(f"{id} is built for {image['Architecture']}", "Give an x86-64 image.")
     for disk in image["BlockDeviceMappings"]:
-        if (
-            disk["DeviceName"] == image["RootDeviceName"]
-            and (least := disk["Ebs"]["VolumeSize"]) > offer.disk_gb
-        ):
-            raise UsageError(
-                f"the image {id} does not fit on {offer.disk_gb}GB", f"Set `disk` to {least}GB or more."
-            )
+        is_root = disk["DeviceName"] == image["RootDeviceName"]
+        if is_root and (least := disk["Ebs"]["VolumeSize"]) > offer.disk_gb:
+            hint = f"Set `disk` to {least}GB or more."
+            raise UsageError(f"the image {id} does not fit on {offer.disk_gb}GB", hint)
     return id, image["RootDeviceName"]
 
 
-def _find(offer: Offer, option: str, operation: str, kind: str, id: str) -> dict[str, Any]:
+def _find(offer: Offer, option: str, operation: str, kind: str, id: str) -> api.Item:
     try:
-        found: list[dict[str, Any]] = api.call("ec2", offer.region, operation, **{f"{kind}Ids": [id]})[
-            f"{kind}s"
-        ]
+        found: list[api.Item] = api.call("ec2", offer.region, operation, **{f"{kind}Ids": [id]})[f"{kind}s"]
     except api.AwsError as error:
-        if not error.code.endswith((".NotFound", ".Malformed", ".Unavailable")):
+        if not error.vendor_code.endswith((".NotFound", ".Malformed", ".Unavailable")):
             raise
         found = []
     if not found:
-        raise UsageError(
-            f"this account has no {id} in {offer.region}", f"Check options.aws.{option} and `regions`."
-        )
+        hint = f"Check options.aws.{option} and `regions`."
+        raise UsageError(f"this account has no {id} in {offer.region}", hint)
     return found[0]

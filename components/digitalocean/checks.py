@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from dayfly.components import machine_keys
-from dayfly.components.contract import Finding, Need
 from dayfly.components.digitalocean import api, offers
 from dayfly.components.digitalocean.api import Api
-from dayfly.components.digitalocean.traits import DigitalOceanOptions
+from dayfly.components.digitalocean.options import DigitalOceanOptions
 from dayfly.components.digitalocean.wire import Account, Image
 from dayfly.components.failures import Refused, accepting
+from dayfly.components.model import Finding, JobRequest
 from dayfly.errors import DayflyError
 from dayfly.market.offer import Offer
 
@@ -16,23 +16,20 @@ from dayfly.market.offer import Offer
 # id that no team has, and is missing only if the answer is 403.
 _NO_UUID = "00000000-0000-4000-8000-000000000000"
 Probes = dict[str, tuple[str, str]]
+
+
+def _managing(scope: str, path: str, no_id: str) -> Probes:
+    creating = {f"{scope}:create": ("POST", path), f"{scope}:read": ("GET", path)}
+    return creating | {f"{scope}:delete": ("DELETE", f"{path}/{no_id}")}
+
+
 _DELETING: Probes = {"droplet:read": ("GET", "droplets"), "droplet:delete": ("DELETE", "droplets/1")}
 _LAUNCHING: Probes = {
     "sizes:read": ("GET", "sizes"),
     "droplet:create": ("POST", "droplets"),
-    **{
-        f"{scope}:{right}": request
-        for scope, path, nothing in (
-            ("firewall", "firewalls", _NO_UUID),
-            ("ssh_key", "account/keys", "1"),
-            ("tag", "tags", f"dayfly-{_NO_UUID}"),
-        )
-        for right, request in (
-            ("create", ("POST", path)),
-            ("read", ("GET", path)),
-            ("delete", ("DELETE", f"{path}/{nothing}")),
-        )
-    },
+    **_managing("firewall", "firewalls", _NO_UUID),
+    **_managing("ssh_key", "account/keys", "1"),
+    **_managing("tag", "tags", f"dayfly-{_NO_UUID}"),
 }
 _VOLUMES: Probes = {
     "block_storage:read": ("GET", "volumes"),
@@ -40,23 +37,23 @@ _VOLUMES: Probes = {
 }
 
 
-def findings(need: Need[DigitalOceanOptions] | None, offer: Offer | None) -> list[Finding]:
-    found = [*machine_keys.findings(need), *_account(need, offer, thorough=True)]
+def findings(job: JobRequest[DigitalOceanOptions] | None, offer: Offer | None) -> list[Finding]:
+    found = [*machine_keys.findings(job), *_account(job, offer, thorough=True)]
     remedy = "A new team's limit is 0. Ask for more in the control panel, under the team's settings."
     return [*found, Finding("GPU quota", None, "DigitalOcean has no API for the GPU limit", remedy)]
 
 
-def preflight(need: Need[DigitalOceanOptions], offer: Offer) -> None:
+def preflight(job: JobRequest[DigitalOceanOptions], offer: Offer) -> None:
     """A token that can create but not list or delete would leave a GPU behind."""
     if offer.ends_itself and api.machine_token() is None:
         raise api.machine_token_missing()
-    machine_keys.preflight(need)
-    for finding in _account(need, offer, thorough=False):
+    machine_keys.preflight(job)
+    for finding in _account(job, offer, thorough=False):
         finding.require()
 
 
 def _account(
-    need: Need[DigitalOceanOptions] | None, offer: Offer | None, thorough: bool
+    job: JobRequest[DigitalOceanOptions] | None, offer: Offer | None, thorough: bool
 ) -> Iterator[Finding]:
     topic = "credentials"
     try:
@@ -75,9 +72,9 @@ def _account(
         yield _scopes(topic, api.LAUNCH_TOKEN, _missing(launcher, probes))
         topic = "machine credentials"
         yield from _machine_token(account)
-        if need and offer and thorough:
+        if job and offer and thorough:
             topic = "image"
-            yield _image(launcher, offers.host_image(need.options, offer), offer.region)
+            yield _image(launcher, offers.host_image(job.options, offer), offer.region)
     except DayflyError as error:
         yield Finding.failed(topic, error)
 
@@ -119,9 +116,8 @@ def _missing(caller: Api, probes: Probes) -> list[str]:
 
 def _scopes(topic: str, variable: str, missing: list[str]) -> Finding:
     if missing:
-        return Finding(
-            topic, False, f"{variable} lacks {', '.join(missing)}", f"It takes a new token. {api.NEW_TOKEN}"
-        )
+        remedy = f"It takes a new token. {api.NEW_TOKEN}"
+        return Finding(topic, False, f"{variable} lacks {', '.join(missing)}", remedy)
     return Finding(topic, True, f"{variable} has the scopes that can be tried")
 
 

@@ -1,18 +1,21 @@
-"""What a try has in the team. All of it bears the try's name, which is known before anything is created."""
+"""An attempt's resources in the team. Each has the attempt's name, which is known before any is created."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-from dayfly.components.contract import Inventory, Tagged
-from dayfly.components.digitalocean import survey
+from dayfly.components import tags
+from dayfly.components.contract import Inventory
 from dayfly.components.digitalocean.api import LAUNCH_TOKEN, PER_PAGE, Api
+from dayfly.components.digitalocean.offers import VOLUME_USD_GB_HOUR
+from dayfly.components.digitalocean.options import NAME
 from dayfly.components.digitalocean.wire import Account, Actions, Droplet, Named, Volume
-from dayfly.components.failures import accepting, do_all
+from dayfly.components.failures import Refused, accepting, do_all, login_as_usage
+from dayfly.components.tags import FoundMachine
 from dayfly.errors import ProviderError
 from dayfly.market.offer import Offer
-from dayfly.plan.ending import Sighting
-from dayfly.record.formats import Intent
+from dayfly.plan.attempt_end import MachineStatus
+from dayfly.record.formats import AttemptRequest
 
 _PENDING_EVENT, _STILL_ATTACHED = 422, 409
 _ACTION_PAGES = 5
@@ -20,27 +23,27 @@ _FREE = {"firewalls": "firewalls", "account/keys": "ssh_keys", "tags": "tags"}  
 
 
 class DigitalOceanInventory(Inventory):
-    def look(self, intent: Intent) -> Sighting | None:
+    def status_of(self, request: AttemptRequest) -> MachineStatus | None:
         api = Api.launcher()
-        if droplets := _droplets(api, intent):
-            return _sighting(intent, droplets[0])
-        if volumes := _volumes(api, intent):
-            return Sighting(id=volumes[0].id, name=intent.name, state="stopped")
-        _require_same_team(api, intent)
+        if droplets := _droplets(api, request):
+            return _machine_status(request, droplets[0])
+        if volumes := _volumes(api, request):
+            return MachineStatus(id=volumes[0].id, name=request.name, state="stopped")
+        _require_same_team(api, request)
         return None
 
-    def remove(self, intent: Intent, discard: bool = False) -> None:
+    def remove(self, request: AttemptRequest, discard: bool = False) -> None:
         api = Api.launcher()
-        droplets = _droplets(api, intent)
+        droplets = _droplets(api, request)
         for droplet in droplets:
             api.delete(f"droplets/{droplet.id}", accept=[_PENDING_EVENT])
         if droplets:
             return  # the rest waits until the Droplet is seen gone
-        for volume in _volumes(api, intent):
+        for volume in _volumes(api, request):
             _require_free(api, volume)
             api.delete(f"volumes/{volume.id}", accept=[_STILL_ATTACHED])
 
-    def ended_at(self, intent: Intent, instance_id: str) -> datetime | None:
+    def ended_at(self, request: AttemptRequest, instance_id: str) -> datetime | None:
         """The team's actions come newest first, cannot be filtered, and name a Droplet only by its id."""
         api = Api.launcher()
         for page in range(1, _ACTION_PAGES + 1) if instance_id.isdigit() else ():
@@ -49,18 +52,30 @@ class DigitalOceanInventory(Inventory):
                 is_ours = (one.resource_type, str(one.resource_id)) == ("droplet", instance_id)
                 if is_ours and one.type == "destroy" and one.status != "errored":
                     return one.started_at
-            if len(actions) < PER_PAGE or (actions[-1].started_at or intent.deadline) < intent.created_at:
+            if len(actions) < PER_PAGE or (actions[-1].started_at or request.deadline) < request.created_at:
                 break
         return None
 
-    def survey(self, installation: str, known: Sequence[Offer]) -> list[Tagged]:
-        return survey.survey(installation, known)
+    def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
+        with login_as_usage(401):
+            launcher = Api.launcher()
+            things: list[Droplet | Volume] = [*launcher.every("droplets", "droplets", Droplet, type="gpus")]
+        try:
+            things += launcher.every("volumes", "volumes", Volume)
+        except Refused as refusal:  # a token that may not read volumes cannot launch with one
+            if refusal.status != 403 or any("volume" in offer.rates for offer in known):
+                raise
+        by_attempt: dict[str, list[Droplet | Volume]] = {}
+        for thing in things:
+            if (found := _tags_of(thing)).get(tags.INSTALLATION) == installation:
+                by_attempt.setdefault(found[tags.MACHINE], []).append(thing)
+        return [tags.found_machine(_tags_of(parts[0]), _offer(parts)) for parts in by_attempt.values()]
 
-    def tidy(self, intent: Intent) -> None:
+    def remove_free_resources(self, request: AttemptRequest) -> None:
         api = Api.launcher()
-        if _droplets(api, intent):
+        if _droplets(api, request):
             raise ProviderError("its Droplet is still there, and needs its firewall")
-        do_all(partial(_delete_named, api, path, key, intent.name) for path, key in _FREE.items())
+        do_all(partial(_delete_named, api, path, key, request.name) for path, key in _FREE.items())
 
 
 def _delete_named(api: Api, path: str, key: str, name: str) -> None:
@@ -69,15 +84,15 @@ def _delete_named(api: Api, path: str, key: str, name: str) -> None:
             api.delete(f"{path}/{thing.id or thing.name}")
 
 
-def _droplets(api: Api, intent: Intent) -> list[Droplet]:
+def _droplets(api: Api, request: AttemptRequest) -> list[Droplet]:
     # The plain list leaves GPU Droplets out, and this one cannot be asked for a tag.
     listed = api.every("droplets", "droplets", Droplet, type="gpus")
-    return [d for d in listed if d.name == intent.name or intent.name in (d.tags or ())]
+    return [d for d in listed if d.name == request.name or request.name in (d.tags or ())]
 
 
-def _volumes(api: Api, intent: Intent) -> list[Volume]:
-    listed = api.every("volumes", "volumes", Volume) if "volume" in intent.offer.rates else []
-    return [volume for volume in listed if volume.name == intent.name]
+def _volumes(api: Api, request: AttemptRequest) -> list[Volume]:
+    listed = api.every("volumes", "volumes", Volume) if "volume" in request.offer.rates else []
+    return [volume for volume in listed if volume.name == request.name]
 
 
 def _require_free(api: Api, volume: Volume) -> None:
@@ -89,24 +104,47 @@ def _require_free(api: Api, volume: Volume) -> None:
                 raise ProviderError(f"{volume.name} is attached to {user.name}", "Detach it, and try again.")
 
 
-def _sighting(intent: Intent, droplet: Droplet) -> Sighting:
+def _machine_status(request: AttemptRequest, droplet: Droplet) -> MachineStatus:
     """A Droplet bills from its create to its delete, also while it is `new` or `off`."""
     off = droplet.status == "off"
-    return Sighting(
+    return MachineStatus(
         id=str(droplet.id),
-        name=intent.name,
+        name=request.name,
         state="stopped" if off else "running",
         started_at=droplet.created_at,
-        rates=intent.offer.rates | {"compute": droplet.size.price_hourly},
+        rates=request.offer.rates | {"compute": droplet.size.price_hourly},
         cause="itself" if off else None,
         detail="the Droplet powered off" if off else None,
         address=next((a.ip_address for a in droplet.networks.v4 if a.type == "public"), None),
     )
 
 
-def _require_same_team(api: Api, intent: Intent) -> None:
+def _require_same_team(api: Api, request: AttemptRequest) -> None:
     """Another team's token also finds nothing."""
-    place, team = intent.offer.place, api.one("account", "account", Account).team
+    place, team = request.offer.place, api.one("account", "account", Account).team
     if "team" in place and (team is None or team.uuid != place["team"]):
         what = f"this run is in the DigitalOcean team `{place['team_name']}`, and {LAUNCH_TOKEN} is not"
         raise ProviderError(what, "Set a token of that team.")
+
+
+def _tags_of(thing: Droplet | Volume) -> dict[str, str]:
+    """Ours are spelt `<the attempt's name>:<key>:<value>`."""
+    found: dict[str, str] = {}
+    for tag in thing.tags or ():
+        if tag.startswith("dayfly-") and tag.count(":") >= 2:
+            name, key, value = tag.split(":", 2)
+            found |= {tags.MACHINE: name, f"dayfly-{key}": value}
+    return found
+
+
+def _offer(parts: list[Droplet | Volume]) -> Offer:
+    """A Droplet bills also while it is off."""
+    size = next((part.size for part in parts if isinstance(part, Droplet)), None)
+    volume_gb = sum(part.size_gigabytes for part in parts if isinstance(part, Volume))
+    return Offer(
+        provider=NAME,
+        region=parts[0].region.slug,
+        instance_type=size.slug if size else "volume",
+        rates=({"compute": size.price_hourly} if size else {})
+        | ({"volume": volume_gb * VOLUME_USD_GB_HOUR} if volume_gb else {}),
+    )

@@ -9,7 +9,7 @@ import pulumi_digitalocean as do
 from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config
 from dayfly.components.digitalocean import api, offers
-from dayfly.components.digitalocean.traits import DigitalOceanOptions
+from dayfly.components.digitalocean.options import DigitalOceanOptions
 from dayfly.components.machine import Machine, MachineArgs, guest_sh, key_that_nobody_holds, plain_errors
 
 _ANYWHERE = ["0.0.0.0/0", "::/0"]
@@ -20,7 +20,7 @@ class DigitalOceanMachine(Machine):
         with plain_errors():
             variables = _for_guest(args)
         super().__init__(args)
-        name, offer, options = args.name, args.offer, args.need.options
+        name, offer, options = args.name, args.offer, args.job.options
         # With retries, a create that answered 500 would be sent again, and make a second Droplet.
         provider = do.Provider(name, http_retry_max=0, opts=pulumi.ResourceOptions(parent=self))
         # The provider fails to delete what is already gone, such as a Droplet that ended its own bill. So it
@@ -83,7 +83,7 @@ class DigitalOceanMachine(Machine):
 
 
 def flat_tags(name: str, tags: Mapping[str, str]) -> list[str]:
-    """A tag is one word, and outlives its resources. Ours start with the try's name, so they can go too."""
+    """A tag is one word, and outlives its resources. Ours start with `name`, so teardown can find them."""
     words = [
         f"{name}:{key.removeprefix('dayfly-')}:{value}" if key.startswith("dayfly-") else f"{key}:{value}"
         for key, value in tags.items()
@@ -102,5 +102,5 @@ def _for_guest(args: MachineArgs[DigitalOceanOptions]) -> dict[str, str]:
         "do_api_url": api.api_url(),
         "do_token": token,
         "do_name": args.name,
-        "do_ssh_key": args.need.options.ssh_public_key or "",
+        "do_ssh_key": args.job.options.ssh_public_key or "",
     }

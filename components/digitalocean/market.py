@@ -4,12 +4,21 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from dayfly.components.contract import LivePrices
 from dayfly.components.digitalocean.api import Api
-from dayfly.components.digitalocean.traits import NAME
+from dayfly.components.digitalocean.options import NAME
 from dayfly.components.digitalocean.wire import Size
 from dayfly.components.failures import login_as_usage
 from dayfly.market import catalog, gpus
 from dayfly.market.listing import Answer, Listing, Wanted, today
+
+
+class DigitalOceanPrices(LivePrices):
+    def stock(self, wanted: Wanted) -> Answer:
+        with login_as_usage(401, 403):
+            plans = Api.launcher().every("sizes", "sizes", _Plan)
+        known = catalog.readable_listings(NAME)
+        return Answer(tuple(row for plan in plans for row in _listings(plan, known)))
 
 
 class _Gpus(BaseModel):
@@ -21,13 +30,6 @@ class _Plan(Size):
     vcpus: int | None = None
     memory: int = 0  # MB
     gpu_info: _Gpus | None = None
-
-
-def stock(wanted: Wanted) -> Answer:
-    with login_as_usage(401, 403):
-        plans = Api.launcher().every("sizes", "sizes", _Plan)
-    known = catalog.at_hand(NAME)
-    return Answer(tuple(row for plan in plans for row in _listings(plan, known)))
 
 
 def _listings(plan: _Plan, known: tuple[Listing, ...]) -> Iterator[Listing]:

@@ -4,13 +4,13 @@ from dataclasses import replace
 from decimal import Decimal
 from uuid import UUID
 
-from dayfly.components import listed
-from dayfly.components.contract import Need
+from dayfly.components import pricing
 from dayfly.components.digitalocean import api
 from dayfly.components.digitalocean.api import Api
-from dayfly.components.digitalocean.traits import NAME, DigitalOceanOptions
+from dayfly.components.digitalocean.options import NAME, DigitalOceanOptions
 from dayfly.components.digitalocean.wire import Account, Size, Vpc
 from dayfly.components.failures import accepting, login_as_usage, outage_as_no_offer
+from dayfly.components.model import JobRequest
 from dayfly.errors import NoOfferError, UsageError, suggest
 from dayfly.market.cost import GB
 from dayfly.market.gpus import GPUS
@@ -24,34 +24,30 @@ VOLUME_USD_GB_HOUR = Decimal("0.10") / 672  # DigitalOcean's month is 28 days
 _USUAL_REGION = {"L40S": "tor1", "RTX 4000 Ada": "tor1", "RTX 6000 Ada": "tor1", "MI300X": "atl1"}
 
 
-def offers(need: Need[DigitalOceanOptions]) -> list[Offer]:
-    rows = _fitting(need)
+def offers(job: JobRequest[DigitalOceanOptions]) -> list[Offer]:
+    rows = _fitting(job)
     place: dict[str, str]
-    if need.offline or api.launch_token() is None:
+    if job.offline or api.launch_token() is None:
         sizes, place, vpc_region, date = _listed_sizes(rows), {}, None, None
     else:
-        sizes, place, vpc_region = _live(need)
+        sizes, place, vpc_region = _live(job)
         date = today()
     by_slug = {row.instance_type: row for row in rows}
-    on_sale = [
-        (size, region)
-        for size in sizes
-        if size.slug in by_slug and size.available
-        for region in size.regions or ()
-    ]
+    fitting = [size for size in sizes if size.slug in by_slug and size.available]
+    on_sale = [(size, region) for size in fitting for region in size.regions or ()]
     wanted = " or ".join(by_slug)
     if not on_sale:
         hint = "It is sold out, or not open to this team yet. Try later, or another `gpu`."
         raise NoOfferError(f"digitalocean has {wanted} in no region now", hint)
-    allowed = {region for _, region in on_sale if not need.spec.regions or region in need.spec.regions}
+    allowed = {region for _, region in on_sale if not job.spec.regions or region in job.spec.regions}
     if vpc_region:
         allowed &= {vpc_region}
     if not allowed:
-        asked = f"{vpc_region}, the region of the VPC" if vpc_region else ", ".join(need.spec.regions)
+        asked = f"{vpc_region}, the region of the VPC" if vpc_region else ", ".join(job.spec.regions)
         hint = f"It is in {', '.join(sorted({region for _, region in on_sale}))}."
         raise NoOfferError(f"digitalocean has no {wanted} in {asked}", hint)
     return [
-        _offer(need, by_slug[size.slug], size, region, place, date)
+        _offer(job, by_slug[size.slug], size, region, place, date)
         for size, region in on_sale
         if region in allowed
     ]
@@ -66,10 +62,10 @@ def host_image(options: DigitalOceanOptions, offer: Offer) -> str:
     return "gpu-h100x1-base" if offer.gpu_count == 1 else "gpu-h100x8-base"
 
 
-def _fitting(need: Need[DigitalOceanOptions]) -> list[Listing]:
+def _fitting(job: JobRequest[DigitalOceanOptions]) -> list[Listing]:
     # The catalog knows fewer regions than the API may offer.
-    rows = listed.matching(NAME, need.spec.model_copy(update={"regions": ()}))
-    slug = need.options.instance_type
+    rows = pricing.matching_rows(NAME, job.spec.model_copy(update={"regions": ()}))
+    slug = job.options.instance_type
     if slug and all(row.instance_type != slug for row in rows):
         hint = suggest(slug, [row.instance_type for row in rows])
         raise UsageError(f"the instance_type `{slug}` does not fit this job's `gpu` and `market`", hint)
@@ -89,9 +85,9 @@ def _listed_sizes(rows: list[Listing]) -> list[Size]:
     ]
 
 
-def _live(need: Need[DigitalOceanOptions]) -> tuple[list[Size], dict[str, str], str | None]:
+def _live(job: JobRequest[DigitalOceanOptions]) -> tuple[list[Size], dict[str, str], str | None]:
     with outage_as_no_offer(), login_as_usage(401, 403):
-        launcher, vpc = Api.launcher(), need.options.vpc
+        launcher, vpc = Api.launcher(), job.options.vpc
         sizes = launcher.every("sizes", "sizes", Size)
         team = launcher.one("account", "account", Account).team
         place = {"team": team.uuid, "team_name": team.name} if team else {}
@@ -105,14 +101,14 @@ def _region_of(launcher: Api, vpc: UUID) -> str:
 
 
 def _offer(
-    need: Need[DigitalOceanOptions],
+    job: JobRequest[DigitalOceanOptions],
     row: Listing,
     size: Size,
     region: str,
     place: dict[str, str],
     date: str | None,
 ) -> Offer:
-    volume_gb = _volume_gb(need, size)
+    volume_gb = _volume_gb(job, size)
     return Offer(
         provider=NAME,
         region=region,
@@ -132,14 +128,14 @@ def _offer(
     )
 
 
-def _volume_gb(need: Need[DigitalOceanOptions], size: Size) -> int:
+def _volume_gb(job: JobRequest[DigitalOceanOptions], size: Size) -> int:
     """The boot disk comes with the plan. A job that needs more gets a block volume in its place."""
-    needed = listed.disk_gb(need, IMAGE_GB)
+    needed = pricing.disk_gb(job, IMAGE_GB)
     scratch = sum(disk.size.amount for disk in size.disk_info or () if disk.type == "scratch")
     if needed <= size.disk or (
-        need.spec.disk is None
-        and need.input_bytes * 1.2 <= scratch * GB
-        and listed.disk_gb(replace(need, inputs=()), IMAGE_GB) <= size.disk
+        job.spec.disk is None
+        and job.input_bytes * 1.2 <= scratch * GB
+        and pricing.disk_gb(replace(job, inputs=()), IMAGE_GB) <= size.disk
     ):
         return 0
     if needed > MAX_VOLUME_GB:

@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from dayfly.components.contract import Need
 from dayfly.components.failures import Refused
 from dayfly.components.gcp import api
+from dayfly.components.model import JobRequest
 from dayfly.market.offer import Offer
+from dayfly.retry import retry
 from dayfly.spec.model import Location
 
 GRANTING = ("storage.buckets.getIamPolicy", "storage.buckets.setIamPolicy")
@@ -27,9 +28,9 @@ def account_email(offer: Offer, name: str) -> str:
     return offer.place["own_account"] or made
 
 
-def buckets_of(need: Need[Any]) -> list[str]:
+def buckets_of(job: JobRequest[Any]) -> list[str]:
     """The record's bucket first."""
-    places = (need.storage, *need.spec.inputs.values())
+    places = (job.storage, *job.spec.inputs.values())
     return list(dict.fromkeys(place.bucket for place in places if place.scheme == "gs"))
 
 
@@ -42,9 +43,9 @@ def can_grant(bucket: str) -> bool:
     return set(held.get("permissions", ())) >= set(GRANTING)
 
 
-def grants(need: Need[Any], offer: Offer, record: Location) -> list[Grant]:
+def grants(job: JobRequest[Any], offer: Offer, record: Location) -> list[Grant]:
     wanted = [("record", record, "objectUser")]
-    wanted += [(f"input-{name}"[:100], place, "objectViewer") for name, place in need.spec.inputs.items()]
+    wanted += [(f"input-{name}"[:100], place, "objectViewer") for name, place in job.spec.inputs.items()]
     return [
         Grant(title, place.bucket, f"roles/storage.{role}", _only(place))
         for title, place, role in wanted
@@ -53,25 +54,21 @@ def grants(need: Need[Any], offer: Offer, record: Location) -> list[Grant]:
 
 
 def revoke(bucket: str, email: str) -> None:
-    """Also in the form that a binding takes once its account is deleted."""
+    """Removes the account from the bucket's policy, also in the form it takes once the account is deleted."""
 
     def is_ours(member: str) -> bool:
         return member.removeprefix("deleted:").partition("?")[0] == f"serviceAccount:{email}"
 
-    for tries_left in reversed(range(5)):
+    def rewrite() -> None:
         policy = api.find("storage", f"b/{bucket}/iam", optionsRequestedPolicyVersion=3) or {}
         before = policy.get("bindings", [])
         after = [b | {"members": [member for member in b["members"] if not is_ours(member)]} for b in before]
-        if after == before:
-            return
-        try:
-            api.call(
-                "storage", "PUT", f"b/{bucket}/iam", policy | {"bindings": [b for b in after if b["members"]]}
-            )
-            return
-        except Refused as error:
-            if error.status not in (409, 412) or not tries_left:  # another run changed the policy meanwhile
-                raise
+        if after != before:
+            bindings = [binding for binding in after if binding["members"]]
+            api.call("storage", "PUT", f"b/{bucket}/iam", policy | {"bindings": bindings})
+
+    # These statuses mean that another run changed the policy meanwhile.
+    retry(rewrite, Refused, [0] * 4, when=lambda error: error.status in (409, 412))
 
 
 def _only(place: Location) -> str | None:

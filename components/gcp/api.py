@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dayfly.components.failures import NoLogin, Refused
 from dayfly.errors import ProviderError, UsageError, install_hint
 from dayfly.market.offer import Offer
+from dayfly.retry import retry
 
 if TYPE_CHECKING:
     import httpx
@@ -30,6 +31,10 @@ _VERSIONS = {
     "cloudquotas": "v1",
     "cloudbilling": "v1",
 }
+
+
+class _NoLibrary(NoLogin):
+    """google-auth is not installed."""
 
 
 def endpoint() -> str | None:
@@ -54,38 +59,34 @@ def last(link: str) -> str:
 
 
 def project(chosen: str | None) -> str:
-    found = (
-        chosen or os.environ.get("GOOGLE_CLOUD_PROJECT") or os.environ.get("GOOGLE_PROJECT") or _login()[1]
-    )
+    named = chosen or os.environ.get("GOOGLE_CLOUD_PROJECT") or os.environ.get("GOOGLE_PROJECT")
+    found = named or _login()[1]
     if not found:
-        raise UsageError(
-            "no Google Cloud project is chosen", "Set GOOGLE_CLOUD_PROJECT, or `options.gcp.project`."
-        )
+        hint = "Set GOOGLE_CLOUD_PROJECT, or `options.gcp.project`."
+        raise UsageError("no Google Cloud project is chosen", hint)
     return found
 
 
 def has_credentials() -> bool:
     try:
         _login()
-    except NoLogin as error:  # a key file that is named but broken is a wrong login
-        return error.hint == LOG_IN and bool(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"))
+    except _NoLibrary:
+        return False
+    except NoLogin:  # a key file that is named but broken is a wrong login
+        return bool(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"))
     return True
 
 
 def call(service: str, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
     """Only reads are sent again: the outcome of a write that failed is unknown."""
-    for pause in RETRY_PAUSES if method == "GET" else ():
-        try:
-            return _send(service, method, path, body, query)
-        except Refused as error:
-            if error.status < 500 and error.status != 429 and error.code != "rateLimitExceeded":
-                raise
-        except NoLogin:
-            raise
-        except ProviderError:
-            pass
-        time.sleep(pause)
-    return _send(service, method, path, body, query)
+    pauses = RETRY_PAUSES if method == "GET" else ()
+    return retry(lambda: _send(service, method, path, body, query), ProviderError, pauses, when=_is_transient)
+
+
+def _is_transient(error: ProviderError) -> bool:
+    if isinstance(error, Refused):
+        return error.status >= 500 or error.status == 429 or error.vendor_code == "rateLimitExceeded"
+    return not isinstance(error, NoLogin)
 
 
 def find(service: str, path: str, method: str = "GET", **query: Any) -> Json | None:
@@ -94,7 +95,7 @@ def find(service: str, path: str, method: str = "GET", **query: Any) -> Json | N
         return call(service, method, path, **query)
     except Refused as error:
         # Compute also answers 404 for a project that it does not know.
-        if error.status == 404 and (service != "compute" or path in error.what):
+        if error.status == 404 and (service != "compute" or path in error.message):
             return None
         raise
 
@@ -136,24 +137,23 @@ def _send(service: str, method: str, path: str, body: Json | None, query: Json) 
         answer = _client().request(method, url, json=body, params=query, headers=headers)
     except httpx.HTTPError as error:
         raise ProviderError(f"cannot reach Google's {service} API: {error}", "Check the network.") from None
+    status = answer.status_code
     try:
         content = answer.json()
         if answer.is_success and isinstance(content, dict):
             return content
         problem = content["error"]
-        what = f"Google's {service} API answered {answer.status_code}: {problem['message']}"
+        what = f"Google's {service} API answered {status}: {problem['message']}"
         details = (*problem.get("errors", ()), *problem.get("details", ()))
         reason = next(filter(None, (detail.get("reason") for detail in details)), "")
-        refusal = Refused(what, status=answer.status_code, code=reason)
+        refusal = Refused(what, status=status, message=str(problem["message"]), vendor_code=reason)
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise ProviderError(
-            f"Google's {service} API answered {answer.status_code}: {answer.text[:200]!r}"
-        ) from None
-    if refusal.status == 401:
+        raise ProviderError(f"Google's {service} API answered {status}: {answer.text[:200]!r}") from None
+    if status == 401:
         raise NoLogin(refusal.what, LOG_IN)
-    if refusal.code in DISABLED:
+    if refusal.vendor_code in DISABLED:
         refusal.hint = f"Run `gcloud services enable {service}.googleapis.com`."
-    elif refusal.status == 403:
+    elif status == 403:
         refusal.hint = "`dayfly check gcp` names the roles that are missing."
     raise refusal
 
@@ -176,9 +176,8 @@ def _authorization() -> dict[str, str]:
             credentials.refresh(google.auth.transport.requests.Request())
     except google.auth.exceptions.GoogleAuthError as error:
         if isinstance(error, google.auth.exceptions.TransportError) or error.retryable:
-            raise ProviderError(
-                f"cannot reach Google's login: {error.args[0]}", "Check the network."
-            ) from None
+            hint = "Check the network."
+            raise ProviderError(f"cannot reach Google's login: {error.args[0]}", hint) from None
         raise NoLogin(f"cannot log in to Google Cloud: {error.args[0]}", LOG_IN) from None
     credentials.apply(headers)
     return headers
@@ -196,7 +195,7 @@ def _default(key_file: str | None) -> tuple[Any, str | None]:
         import google.auth.exceptions
         import google.auth.transport.requests
     except ImportError:
-        raise NoLogin("talking to Google Cloud needs google-auth", install_hint("gcp")) from None
+        raise _NoLibrary("talking to Google Cloud needs google-auth", install_hint("gcp")) from None
     try:
         return google.auth.default([SCOPE])
     except google.auth.exceptions.GoogleAuthError as error:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from dayfly.components import machine_keys
-from dayfly.components.contract import Finding, Need
 from dayfly.components.failures import Refused
 from dayfly.components.gcp import access, api, offers, quota
+from dayfly.components.gcp.options import DEFAULT_IMAGE, GcpOptions, host_image
 from dayfly.components.gcp.quota import Answers
-from dayfly.components.gcp.traits import DEFAULT_IMAGE, GcpOptions, host_image
-from dayfly.errors import DayflyError, NoOfferError
+from dayfly.components.model import Finding, JobRequest
+from dayfly.errors import DayflyError
 from dayfly.market.offer import Offer
 
 _COMPUTE = """instances.create instances.get instances.list instances.delete instances.setMetadata
@@ -28,46 +28,42 @@ RIGHTS = {
 }
 
 
-def findings(need: Need[GcpOptions] | None, offer: Offer | None) -> list[Finding]:
-    return _project(need, offer) + (
-        machine_keys.findings(need) if need and need.storage.scheme == "s3" else []
-    )
+def findings(job: JobRequest[GcpOptions] | None, offer: Offer | None) -> list[Finding]:
+    found, _ = _project(job, offer)
+    return found + (machine_keys.findings(job) if job and job.storage.scheme == "s3" else [])
 
 
-def _project(need: Need[GcpOptions] | None, offer: Offer | None) -> list[Finding]:
-    options = need.options if need else GcpOptions()
+def _project(job: JobRequest[GcpOptions] | None, offer: Offer | None) -> tuple[list[Finding], quota.Quotas]:
+    """The findings, and the quotas that hold over all regions."""
+    options = job.options if job else GcpOptions()
     try:
         project = api.project(options.project)
         quotas = quota.of(f"projects/{project}")
     except DayflyError as error:
-        return [Finding("credentials", False, error.what, error.hint or "Check the project's id.")]
+        return [Finding("credentials", False, error.what, error.hint or "Check the project's id.")], {}
     found = [Finding("credentials", True, f"project {project}")]
     found += _asked("rights", lambda: _rights(project, options))
     found += _asked("quota", lambda: quota.answers(project, quotas, offer))
-    found += _asked("image", lambda: _image(host_image(need, offer) if need else DEFAULT_IMAGE, offer))
+    found += _asked("image", lambda: _image(host_image(job, offer) if job else DEFAULT_IMAGE, offer))
     found += _asked("network", lambda: _network(project, options))
-    if need:
-        found += _asked("storage", lambda: _storage(need))
-    if need and offer and not offer.place:
-        why = offers.why_unplaced(need)
+    if job:
+        found += _asked("storage", lambda: _storage(job))
+    if job and offer and not offer.place:
+        why = offers.why_unplaced(job)
         found.append(Finding("zones", False, why.what, why.hint))
-    return found
+    return found, quotas
 
 
-def preflight(need: Need[GcpOptions], offer: Offer) -> None:
+def preflight(job: JobRequest[GcpOptions], offer: Offer) -> None:
     """A regional quota is left to the launch, which can move on to another region."""
-    if need.storage.scheme == "s3":
-        machine_keys.preflight(need)
-    found = _project(need, offer)
+    if job.storage.scheme == "s3":
+        machine_keys.preflight(job)
+    found, quotas = _project(job, offer)
     for finding in found:
         if finding.topic != "quota":
             finding.require()
-    short = next((one for one in found if one.ok is False and quota.GLOBAL in one.detail), None)
-    if short and set(need.spec.provider) == {"gcp"}:
-        # Only the limit counts here: the use may be that of our own last attempt, on its way out.
-        limit = quota.of(f"projects/{offer.place['project']}")[quota.GLOBAL]["limit"]
-        if limit < offer.gpu_count * offer.nodes:
-            raise NoOfferError(short.detail, short.remedy)
+    if set(job.spec.provider) == {"gcp"}:
+        quota.require_global_limit(quotas, offer)
 
 
 def _asked(topic: str, ask: Callable[[], Answers]) -> Iterator[Finding]:
@@ -84,9 +80,8 @@ def _rights(project: str, options: GcpOptions) -> Answers:
     roles = [role for role in roles if not (options.service_account and role.startswith("roles/iam."))]
     asked = {"permissions": [permission for role in roles for permission in RIGHTS[role]]}
     held = api.call("cloudresourcemanager", "POST", f"projects/{project}:testIamPermissions", asked)
-    lacking = {
-        role: [name for name in RIGHTS[role] if name not in held.get("permissions", ())] for role in roles
-    }
+    granted = held.get("permissions", ())
+    lacking = {role: [name for name in RIGHTS[role] if name not in granted] for role in roles}
     for role, names in lacking.items():
         if names:
             remedy = f"Ask for `gcloud projects add-iam-policy-binding {project} --role={role} --member=YOU`."
@@ -97,24 +92,17 @@ def _rights(project: str, options: GcpOptions) -> Answers:
         try:
             api.call("iam", "GET", f"projects/{project}/serviceAccounts", pageSize=1)
         except Refused as error:
-            if error.code in api.DISABLED:
+            if error.vendor_code in api.DISABLED:
                 yield False, error.what, error.hint
 
 
 def _image(path: str, offer: Offer | None) -> Answers:
     image = api.find("compute", path)
     if image is None:
-        yield (
-            False,
-            f"there is no image {path}",
-            "Set `options.gcp.host_image` to one with a GPU driver.",
-        )
+        yield False, f"there is no image {path}", "Set `options.gcp.host_image` to one with a GPU driver."
     elif offer and offer.disk_gb and offer.disk_gb < int(image["diskSizeGb"]):
-        yield (
-            False,
-            f"{image['name']} does not fit a disk of {offer.disk_gb}GB",
-            f"Set `disk` to over {image['diskSizeGb']}GB.",
-        )
+        remedy = f"Set `disk` to over {image['diskSizeGb']}GB."
+        yield False, f"{image['name']} does not fit a disk of {offer.disk_gb}GB", remedy
     else:
         yield True, image["name"], None
 
@@ -124,18 +112,15 @@ def _network(project: str, options: GcpOptions) -> Answers:
     if api.find("compute", path) is None:
         yield False, f"there is no {path}", "Set `options.gcp.network` or `options.gcp.subnet`."
     elif options.firewall and not path.startswith(f"projects/{project}/"):
-        yield (
-            False,
-            "the firewall of a shared network belongs to its host project",
-            "Set `options.gcp.firewall: false`.",
-        )
+        remedy = "Set `options.gcp.firewall: false`."
+        yield False, "the firewall of a shared network belongs to its host project", remedy
     else:
         yield True, path, None
 
 
-def _storage(need: Need[GcpOptions]) -> Answers:
-    for bucket in [] if need.options.service_account else access.buckets_of(need):
-        url, is_store = f"gs://{bucket}", bucket == need.storage.bucket
+def _storage(job: JobRequest[GcpOptions]) -> Answers:
+    for bucket in [] if job.options.service_account else access.buckets_of(job):
+        url, is_store = f"gs://{bucket}", bucket == job.storage.bucket
         if api.find("storage", f"b/{bucket}/iam/testPermissions", permissions=access.GRANTING) is None:
             yield False, f"there is no bucket {url}", "Check its name, or make one with `dayfly setup gcp`."
         elif not access.can_grant(bucket):

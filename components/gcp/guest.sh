@@ -22,7 +22,7 @@ gcp_mark_disk() {
         gcp_api --data '' "$gcp_instance/setDiskAutoDelete?autoDelete=false&deviceName=$gcp_device" >/dev/null
 }
 
-# Without the mark, the launcher keeps the disk of a VM that powered off and left no result.
+# Without the label, the launcher keeps the disk of a VM that powered off and left no result.
 keep_volume() {
     touch "$root/keep"
     gcp_mark_disk || [ -e "$root/keep" ]

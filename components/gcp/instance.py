@@ -6,9 +6,9 @@ from typing import Any
 
 from dayfly.components.gcp import api
 from dayfly.components.gcp.api import Json
-from dayfly.components.gcp.traits import KEPT_DISK, SSH_USER, GcpOptions, disk_type
+from dayfly.components.gcp.options import KEPT_DISK, SSH_USER, GcpOptions, disk_type
 from dayfly.market.offer import Market, Offer
-from dayfly.record.formats import Intent
+from dayfly.record.formats import AttemptRequest
 
 BOOT_DEVICE, KEPT_DEVICE = "persistent-disk-0", "dayfly-kept"  # the first is Google's default
 # Google's limit deletes the disk too. It comes this long after the machine's own, so that one which cannot
@@ -27,10 +27,10 @@ def labels_of(tags: Mapping[str, str]) -> dict[str, str]:
     return {re.sub(r"^(?![a-z])", "x", plain(key))[:63]: plain(value)[:63] for key, value in tags.items()}
 
 
-def run_limit(intent: Intent) -> int:
-    least, most = (600, 7 * 86400) if intent.offer.market == "flex-start" else (30, 120 * 86400)
-    margin = BACKSTOP_SECONDS + QUEUED_BOOT_SECONDS * intent.offer.queues
-    return min(max(intent.life_seconds + margin, least), most)
+def run_limit(request: AttemptRequest) -> int:
+    least, most = (600, 7 * 86400) if request.offer.market == "flex-start" else (30, 120 * 86400)
+    margin = BACKSTOP_SECONDS + (QUEUED_BOOT_SECONDS if request.offer.queues else 0)
+    return min(max(request.life_seconds + margin, least), most)
 
 
 def arguments(
@@ -59,10 +59,9 @@ def arguments(
     }
     if offer.market == "spot":  # by default there is no notice before the power button
         scheduling |= {"preemptible": True, "preemption_notice_duration": {"seconds": 120}}
-    interface: Json = (
-        {"subnetwork": options.subnet} if options.subnet else {"network": offer.place["network"]}
-    )
-    interface |= {"nic_type": "GVNIC"} | ({"access_configs": [{}]} if options.public_ip else {})
+    network = {"subnetwork": options.subnet} if options.subnet else {"network": offer.place["network"]}
+    interface: Json = {**network, "nic_type": "GVNIC"}
+    interface |= {"access_configs": [{}]} if options.public_ip else {}
     metadata = script | {"block-project-ssh-keys": "TRUE"}
     if options.ssh_public_key:
         metadata |= {"ssh-keys": f"{SSH_USER}:{options.ssh_public_key}", "enable-oslogin": "FALSE"}
@@ -104,6 +103,7 @@ def flex_start_request(given: Json, queue_seconds: int) -> Json:
     interface = {_camel(key): value for key, value in given["network_interfaces"][0].items()}
     if "accessConfigs" in interface:
         interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT"}]
+    metadata = [{"key": key, "value": value} for key, value in sorted(given["metadata"].items())]
     return {
         "name": given["name"],
         "machineType": f"{zone}/machineTypes/{given['machine_type']}",
@@ -114,9 +114,7 @@ def flex_start_request(given: Json, queue_seconds: int) -> Json:
         "params": {"requestValidForDuration": {"seconds": str(queue_seconds)}},
         "reservationAffinity": {"consumeReservationType": given["reservation_affinity"]["type"]},
         "serviceAccounts": [given["service_account"]],
-        "metadata": {
-            "items": [{"key": key, "value": value} for key, value in sorted(given["metadata"].items())]
-        },
+        "metadata": {"items": metadata},
         "labels": given["labels"],
         "tags": {"items": given["tags"]},
     }

@@ -1,21 +1,24 @@
-"""What exists of a try, read from Compute Engine. The zone's operations tell of a VM that is gone."""
+"""An attempt's VM and disk in Compute Engine. How a deleted VM ended is read from the zone's operations."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Literal
 
-from dayfly.components import marks
-from dayfly.components.contract import Inventory, Tagged
-from dayfly.components.failures import Refused
-from dayfly.components.gcp import access, api, survey
+from dayfly.components import pricing, tags
+from dayfly.components.contract import Inventory
+from dayfly.components.failures import Refused, login_as_usage
+from dayfly.components.gcp import access, api, offers
 from dayfly.components.gcp.api import Json
-from dayfly.components.gcp.instance import labels_of
-from dayfly.components.gcp.traits import WITH_NODES
-from dayfly.errors import ProviderError
-from dayfly.market.offer import Offer
-from dayfly.plan.ending import Sighting
-from dayfly.record.formats import Intent
+from dayfly.components.gcp.instance import MODELS, labels_of
+from dayfly.components.gcp.options import WITH_NODES, region_of
+from dayfly.components.tags import FoundMachine
+from dayfly.errors import ProviderError, UsageError
+from dayfly.market import cost
+from dayfly.market.offer import Market, Offer
+from dayfly.plan.attempt_end import MachineStatus
+from dayfly.record.formats import AttemptRequest
 
 FIREWALL_RULES = ("deny", "ssh")
 Cause = Literal["reclaimed", "deadline", "itself"]
@@ -33,126 +36,125 @@ _ENDINGS: dict[str, Cause | None] = {
 
 
 class GcpInventory(Inventory):
-    def look(self, intent: Intent) -> Sighting | None:
-        with _understood(intent):
-            return _sighting(intent)
+    def status_of(self, request: AttemptRequest) -> MachineStatus | None:
+        with _understood(f"answer about {request.name}"):
+            return _machine_status(request)
 
-    def remove(self, intent: Intent, discard: bool = False) -> None:
+    def remove(self, request: AttemptRequest, discard: bool = False) -> None:
         try:
-            with _understood(intent):
-                _remove(intent, discard)
+            with _understood(f"answer about {request.name}"):
+                _remove(request, discard)
         except Refused as error:
             # Deleting a large VM takes minutes, and until then its parts are busy. The caller comes back.
-            if error.status != 409 and error.code not in _BUSY:
+            if error.status != 409 and error.vendor_code not in _BUSY:
                 raise
 
-    def keep(self, intent: Intent, run_id: str) -> None:
+    def keep(self, request: AttemptRequest, run_id: str) -> None:
         """A disk cannot be renamed, so the run's name is a label."""
-        with _understood(intent):
-            if disk := api.find("compute", _disk_path(intent)):
-                labels = disk["labels"] | labels_of({marks.KEEP: "yes", marks.RUN: run_id})
+        with _understood(f"answer about {request.name}"):
+            if disk := api.find("compute", _disk_path(request)):
+                labels = disk["labels"] | labels_of({tags.KEEP: "yes", tags.RUN: run_id})
                 if labels != disk["labels"]:
                     body = {"labels": labels, "labelFingerprint": disk["labelFingerprint"]}
-                    api.change(f"{_disk_path(intent)}/setLabels", body)
-                _spare(intent, api.find("compute", api.instance_path(intent.offer, intent.name)))
+                    api.change(f"{_disk_path(request)}/setLabels", body)
+                _spare(request, api.find("compute", api.instance_path(request.offer, request.name)))
 
-    def survey(self, installation: str, known: Sequence[Offer]) -> list[Tagged]:
-        return survey.survey(installation, known)
+    def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
+        """Searches every zone of the default project, and of those in which runs were launched."""
+        with _understood("list of VMs and disks"), login_as_usage():
+            return [one for project in _projects(known) for one in _in_project(installation, project, known)]
 
-    def tidy(self, intent: Intent) -> None:
-        offer, project = intent.offer, f"projects/{intent.offer.place['project']}"
-        if api.find("compute", api.instance_path(offer, intent.name)):
+    def remove_free_resources(self, request: AttemptRequest) -> None:
+        offer, project = request.offer, f"projects/{request.offer.place['project']}"
+        if api.find("compute", api.instance_path(offer, request.name)):
             raise ProviderError("the VM is still there, and needs its firewall rules and its account")
         with contextlib.ExitStack() as steps:  # each runs, last first, even if another fails
             rules = (*FIREWALL_RULES, "nodes") if offer.place["firewall"] == WITH_NODES else FIREWALL_RULES
             for rule in rules if offer.place["firewall"] else ():
-                steps.callback(
-                    api.find, "compute", f"{project}/global/firewalls/{intent.name}-{rule}", "DELETE"
-                )
+                path = f"{project}/global/firewalls/{request.name}-{rule}"
+                steps.callback(api.find, "compute", path, "DELETE")
             if not offer.place["own_account"]:
-                email = access.account_email(offer, intent.name)
+                email = access.account_email(offer, request.name)
                 steps.callback(api.find, "iam", f"{project}/serviceAccounts/{email}", "DELETE")
                 for bucket in access.granted_buckets(offer):
                     steps.callback(access.revoke, bucket, email)
 
 
 @contextlib.contextmanager
-def _understood(intent: Intent) -> Iterator[None]:
+def _understood(what: str) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise ProviderError(f"Google's word on {intent.name} is not understood: {error!r}") from None
+        raise ProviderError(f"Google's {what} is not understood: {error!r}") from None
 
 
-def _disk_path(intent: Intent) -> str:
-    return api.disk_path(intent.offer, intent.name)
+def _disk_path(request: AttemptRequest) -> str:
+    return api.disk_path(request.offer, request.name)
 
 
-def _is_marked(disk: Json | None) -> bool:
-    return disk is not None and marks.KEEP in disk.get("labels", {})
+def _has_keep_label(disk: Json | None) -> bool:
+    return disk is not None and tags.KEEP in disk.get("labels", {})
 
 
-def _remove(intent: Intent, discard: bool) -> None:
-    path = api.instance_path(intent.offer, intent.name)
-    instance, disk = api.find("compute", path), api.find("compute", _disk_path(intent))
-    kept = _is_marked(disk) and not discard
+def _remove(request: AttemptRequest, discard: bool) -> None:
+    path = api.instance_path(request.offer, request.name)
+    instance, disk = api.find("compute", path), api.find("compute", _disk_path(request))
+    kept = _has_keep_label(disk) and not discard
     if instance is not None:
         if kept:
-            _spare(intent, instance)
+            _spare(request, instance)
         if instance["status"] not in _LEAVING:
             api.find("compute", path, "DELETE")
     elif disk is not None and not kept:
         if others := [user for user in disk.get("users", ()) if not user.endswith(path)]:
-            what = f"the disk {intent.name} is attached to {api.last(others[0])}"
+            what = f"the disk {request.name} is attached to {api.last(others[0])}"
             raise ProviderError(what, "Detach it, and try again.")
-        api.find("compute", _disk_path(intent), "DELETE")
+        api.find("compute", _disk_path(request), "DELETE")
 
 
-def _spare(intent: Intent, instance: Json | None) -> None:
+def _spare(request: AttemptRequest, instance: Json | None) -> None:
     for disk in instance.get("disks", ()) if instance else ():
-        if disk["autoDelete"] and disk["source"].endswith(_disk_path(intent)):
-            path = f"{api.instance_path(intent.offer, intent.name)}/setDiskAutoDelete"
+        if disk["autoDelete"] and disk["source"].endswith(_disk_path(request)):
+            path = f"{api.instance_path(request.offer, request.name)}/setDiskAutoDelete"
             api.change(path, autoDelete=False, deviceName=disk["deviceName"])
 
 
-def _sighting(intent: Intent) -> Sighting | None:
-    name, path = intent.name, api.instance_path(intent.offer, intent.name)
+def _machine_status(request: AttemptRequest) -> MachineStatus | None:
+    name, path = request.name, api.instance_path(request.offer, request.name)
     instance = api.find("compute", path)
     if instance is not None and instance["status"] not in api.STOPPED:
         return _alive(name, instance)
-    disk = api.find("compute", _disk_path(intent))
-    left, marked = instance or disk, _is_marked(disk)
-    insert, endings = _history(intent, instance)
+    disk = api.find("compute", _disk_path(request))
+    left, to_keep = instance or disk, _has_keep_label(disk)
+    insert, endings = _history(request, instance)
     if left is None and insert is None:
         return None
     if left is None and insert and insert["status"] != "DONE" and not endings:
-        return Sighting(id=name, name=name, state="pending")  # Google has the order, and may yet carry it out
+        return MachineStatus(id=name, name=name, state="pending")  # Google may yet carry out the order
     failure = insert and api.failure_of(insert)
     started = (instance or {}).get("lastStartTimestamp") or (insert and not failure and insert.get("endTime"))
     ends = [(instance or {}).get("lastStopTimestamp"), *(op.get("endTime") for op in endings)]
-    kept = marked and instance is None
+    kept = to_keep and instance is None
     powered_off = any(op["operationType"] == "compute.instances.guestTerminate" for op in endings[:1])
-    return Sighting(
+    unexplained = bool(instance) and not endings  # without its operations, nothing says why a VM stopped
+    return MachineStatus(
         id=name,
         name=name,
         state="gone" if left is None else "kept" if kept else "stopped",
         started_at=_time(started) if started else None,
         ended_at=min(map(_time, filter(None, ends)), default=None),
-        cause=_cause(intent, endings[0]) if endings else None,
-        detail=f"it is in {intent.offer.zone}" if kept else failure or None,
-        volume=name if marked else None,
-        # Without its operations, nothing says why a VM stopped.
-        unmarked=disk is not None
-        and not kept
-        and (marked or powered_off or (bool(instance) and not endings)),
+        cause=_cause(request, endings[0]) if endings else None,
+        detail=f"it is in {request.offer.zone}" if kept else failure or None,
+        volume=name if to_keep else None,
+        untagged=disk is not None and not kept and (to_keep or powered_off or unexplained),
     )
 
 
-def _alive(name: str, instance: Json) -> Sighting:
+def _alive(name: str, instance: Json) -> MachineStatus:
     started = instance.get("lastStartTimestamp")
     interface = instance["networkInterfaces"][0]
     public = next((config.get("natIP") for config in interface.get("accessConfigs", ())), None)
-    return Sighting(
+    return MachineStatus(
         id=name,
         name=name,
         state="pending" if instance["status"] == "PENDING" else "running",
@@ -161,13 +163,13 @@ def _alive(name: str, instance: Json) -> Sighting:
     )
 
 
-def _history(intent: Intent, instance: Json | None) -> tuple[Json | None, list[Json]]:
-    """The try's insert, and what ended its VM, oldest first."""
-    path = api.instance_path(intent.offer, intent.name).partition("/instances/")[0] + "/operations"
+def _history(request: AttemptRequest, instance: Json | None) -> tuple[Json | None, list[Json]]:
+    """The attempt's insert, and what ended its VM, oldest first."""
+    path = api.instance_path(request.offer, request.name).partition("/instances/")[0] + "/operations"
     # A pattern, because the link names the API version through which the order came.
-    listed = api.pages("compute", path, filter=f'targetLink eq ".*/instances/{intent.name}"')
+    listed = api.pages("compute", path, filter=f'targetLink eq ".*/instances/{request.name}"')
     # A run that was deleted may have had the same name.
-    since = (_time(instance["creationTimestamp"]) if instance else intent.created_at) - timedelta(seconds=5)
+    since = (_time(instance["creationTimestamp"]) if instance else request.created_at) - timedelta(seconds=5)
     operations = [op for page in listed for op in page.get("items", ()) if _time(op["insertTime"]) >= since]
     operations.sort(key=lambda op: _time(op["insertTime"]))
     insert = next((op for op in reversed(operations) if op["operationType"] == "insert"), None)
@@ -175,10 +177,78 @@ def _history(intent: Intent, instance: Json | None) -> tuple[Json | None, list[J
     return insert, [op for op in ours if op["operationType"] in _ENDINGS and "error" not in op]
 
 
-def _cause(intent: Intent, operation: Json) -> Cause | None:
-    account = access.account_email(intent.offer, intent.name)
+def _cause(request: AttemptRequest, operation: Json) -> Cause | None:
+    account = access.account_email(request.offer, request.name)
     return "itself" if operation.get("user") == account else _ENDINGS[operation["operationType"]]
 
 
 def _time(text: str) -> datetime:
     return datetime.fromisoformat(text).astimezone(UTC)
+
+
+def _projects(known: Sequence[Offer]) -> list[str]:
+    projects = {offer.place["project"] for offer in known if offer.place}
+    try:
+        projects.add(api.project(None))
+    except UsageError:
+        if not projects:
+            raise
+    return sorted(projects)
+
+
+def _in_project(installation: str, project: str, known: Sequence[Offer]) -> Iterator[FoundMachine]:
+    vms, disks = (_listed(installation, project, kind) for kind in ("instances", "disks"))
+    # Nothing says which buckets an attempt was let into. Revoking in one where it was not changes nothing.
+    ours = [offer for offer in known if offer.place.get("project") == project]
+    buckets = " ".join(sorted({bucket for offer in ours for bucket in access.granted_buckets(offer)}))
+    for (zone, name), item in (disks | vms).items():
+        vm, disk = vms.get((zone, name)), disks.get((zone, name))
+        account = next((one["email"] for one in (vm or {}).get("serviceAccounts", ())), f"{name}@")
+        has_rules = api.find("compute", f"projects/{project}/global/firewalls/{name}-deny")
+        place = {
+            "project": project,
+            "buckets": buckets,
+            "own_account": "" if account.startswith(f"{name}@") else account,
+            "firewall": WITH_NODES if has_rules else "",
+        }
+        offer = _offer(zone, vm, disk, known).model_copy(update={"place": place})
+        yield tags.found_machine(item["labels"], offer)
+
+
+def _listed(installation: str, project: str, kind: str) -> dict[tuple[str, str], Json]:
+    found, wanted = {}, f'labels.{tags.INSTALLATION} = "{installation}"'
+    for page in api.pages("compute", f"projects/{project}/aggregated/{kind}", filter=wanted):
+        if page.get("unreachables"):
+            raise ProviderError(f"Google cannot reach {', '.join(page['unreachables'])}", "Try again later.")
+        for scope, group in page["items"].items():
+            for item in group.get(kind, ()):
+                if item["labels"].get(tags.MACHINE) == item["name"]:  # a user's copy has the labels too
+                    found[api.last(scope), item["name"]] = item
+    return found
+
+
+def _offer(zone: str, vm: Json | None, disk: Json | None, known: Sequence[Offer]) -> Offer:
+    instance_type = api.last(vm["machineType"]) if vm else "disk"
+    model = vm and vm["scheduling"].get("provisioningModel")
+    market: Market = next((market for market, name in MODELS.items() if name == model), "on-demand")
+    row = pricing.find_row("gcp", region_of(zone), instance_type, market)
+    rates = {}
+    if disk:
+        usd_gb_month = offers.DISK_USD_GB_MONTH.get(api.last(disk["type"]), Decimal("0.10"))
+        rates["volume"] = cost.volume_rate(usd_gb_month, int(disk["sizeGb"]))
+    if vm and vm["status"] not in ("PENDING", *api.STOPPED):
+        same = (o for o in known if (o.zone, o.instance_type, o.market) == (zone, instance_type, market))
+        catalogued = row.usd_hour if row else offers.RECOVERY_USD_HOUR.get(instance_type, Decimal(0))
+        rates["compute"] = next((offer.rates["compute"] for offer in same), catalogued)
+        if vm["networkInterfaces"][0].get("accessConfigs"):
+            rates["ipv4"] = offers.IPV4_USD_HOUR[market]
+    return Offer(
+        provider="gcp",
+        region=region_of(zone),
+        zone=zone,
+        instance_type=instance_type,
+        market=market,
+        gpu=row.gpu if row else None,
+        gpu_count=row.gpu_count if row else 0,
+        rates=rates,
+    )

@@ -1,4 +1,4 @@
-"""Asking for a Flex-start VM, which pulumi-gcp cannot let wait in Google's queue."""
+"""Creates a Flex-start VM through the API, because pulumi-gcp cannot make one wait in Google's queue."""
 
 import contextlib
 import time
@@ -6,6 +6,7 @@ import time
 from dayfly.components.failures import Refused
 from dayfly.components.gcp import api
 from dayfly.errors import ProviderError
+from dayfly.retry import retry
 
 CREATE_SECONDS = 20 * 60
 POLL_SECONDS = 1.0
@@ -37,14 +38,10 @@ def flex_start(path: str, request: api.Json) -> None:
 
 def _let_end_itself(path: str, grant: api.Json) -> None:
     """Google does not say whether a queued VM takes a policy. If not, the launcher has to delete the VM."""
-    for tries_left in reversed(range(5)):
-        try:
-            api.call("compute", "POST", f"{path}/setIamPolicy", grant)
-            return
-        except ProviderError as error:
-            if tries_left:
-                time.sleep(3 * POLL_SECONDS)
-                continue
-            not_ready = isinstance(error, Refused) and error.status in (400, 404, 409, 412)
-            if not not_ready or (api.find("compute", path) or {}).get("status") not in _NOT_STARTED:
-                raise
+    pauses = [3 * POLL_SECONDS] * 4
+    try:
+        retry(lambda: api.call("compute", "POST", f"{path}/setIamPolicy", grant), ProviderError, pauses)
+    except Refused as error:
+        not_ready = error.status in (400, 404, 409, 412)
+        if not not_ready or (api.find("compute", path) or {}).get("status") not in _NOT_STARTED:
+            raise

@@ -9,12 +9,19 @@ from pulumi import dynamic
 
 from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config, systemd_script
-from dayfly.components import marks
+from dayfly.components import tags
 from dayfly.components.gcp import access, api, instance, launch
-from dayfly.components.gcp.traits import DEFAULT_IMAGE, GcpOptions, host_image
-from dayfly.components.machine import FixedProvider, Machine, MachineArgs, as_helper, guest_sh
+from dayfly.components.gcp.options import DEFAULT_IMAGE, GcpOptions, host_image
+from dayfly.components.machine import (
+    FixedProvider,
+    Machine,
+    MachineArgs,
+    for_recovery,
+    guest_sh,
+    sending_error_code,
+)
 from dayfly.errors import UsageError
-from dayfly.record.formats import try_name
+from dayfly.record.formats import attempt_name
 
 # How long a finished machine tries to delete itself before it powers off. A new grant can take this long.
 PATIENCE_SECONDS = 600
@@ -25,14 +32,14 @@ class GcpMachine(Machine):
         super().__init__(args)
         if not args.offer.place:
             raise UsageError("Google Cloud could not be asked for zones", "`dayfly check gcp` says why.")
-        self._args, self._project = args, args.offer.place["project"]
+        self._project = args.offer.place["project"]
         self._google = provider(args.name, self._project, pulumi.ResourceOptions(parent=self))
         self._labels = args.tags.apply(instance.labels_of)
-        self._shared_tags = [f"{try_name(args.name)}-nodes"] * (args.nodes > 1)
+        self._shared_tags = [f"{attempt_name(args.name)}-nodes"] if args.nodes > 1 else []
         account, grants = self._identity()
         self.instance = self._instance(account, [*grants, *self._firewall()])
         self.instance_id = self.instance.id.apply(lambda _: args.name)
-        if args.offer.market != "flex-start":  # FlexStartInstance makes these grants itself
+        if args.offer.market != "flex-start":  # FlexStartInstanceProvider makes these grants itself
             grant: dict[str, Any] = {
                 "project": self._project,
                 "zone": args.offer.zone,
@@ -54,14 +61,12 @@ class GcpMachine(Machine):
 
     def _description(self) -> pulumi.Output[str]:
         """Accounts and firewall rules take no labels."""
-        return self._labels.apply(
-            lambda labels: " ".join(f"{k}={v}" for k, v in labels.items() if k in marks.ALL)
-        )
+        return self._labels.apply(lambda given: " ".join(f"{k}={given[k]}" for k in given if k in tags.ALL))
 
     def _identity(self) -> tuple[pulumi.Input[str], list[pulumi.Resource]]:
         args = self._args
-        if args.need.options.service_account:
-            return args.need.options.service_account, []
+        if args.job.options.service_account:
+            return args.job.options.service_account, []
         account = gcp.serviceaccount.Account(
             args.name,
             project=self._project,
@@ -78,28 +83,20 @@ class GcpMachine(Machine):
                 condition={"title": grant.title, "expression": grant.condition} if grant.condition else None,
                 opts=self._child(),
             )
-            for number, grant in enumerate(access.grants(args.need, args.offer, args.record))
+            for number, grant in enumerate(access.grants(args.job, args.offer, args.record))
         ]
 
     def _firewall(self) -> list[pulumi.Resource]:
         """The `default` network lets ssh and RDP in from anywhere. The lowest priority number wins."""
-        name, options = self._args.name, self._args.need.options
-        rules: dict[str, Any] = {
-            "deny": {
-                "priority": int(bool(options.ssh_cidr or self._shared_tags)),
-                "source_ranges": ["0.0.0.0/0"],
-                "denies": [{"protocol": "all"}],
-            }
-        }
+        name, options = self._args.name, self._args.job.options
+        priority, everything = 1 if options.ssh_cidr or self._shared_tags else 0, [{"protocol": "all"}]
+        rules: dict[str, Any] = {}
+        rules["deny"] = {"priority": priority, "source_ranges": ["0.0.0.0/0"], "denies": everything}
         if options.ssh_cidr:
             ssh = [{"protocol": "tcp", "ports": ["22"]}]
             rules["ssh"] = {"priority": 0, "source_ranges": [options.ssh_cidr], "allows": ssh}
         if self._shared_tags:  # each node has its own rules, which go with it
-            rules["nodes"] = {
-                "priority": 0,
-                "source_tags": self._shared_tags,
-                "allows": [{"protocol": "all"}],
-            }
+            rules["nodes"] = {"priority": 0, "source_tags": self._shared_tags, "allows": everything}
         return [
             gcp.compute.Firewall(
                 f"{name}-{kind}",
@@ -118,12 +115,12 @@ class GcpMachine(Machine):
 
     def _instance(self, account: pulumi.Input[str], after: list[pulumi.Resource]) -> pulumi.CustomResource:
         args, offer = self._args, self._args.offer
-        seconds = args.intent.apply(instance.run_limit)
+        seconds = args.request.apply(instance.run_limit)
         given = instance.arguments(
             args.name,
             offer,
-            args.need.options,
-            image=host_image(args.need, offer),
+            args.job.options,
+            image=host_image(args.job, offer),
             script=self._script(),
             labels=self._labels,
             seconds=seconds,
@@ -132,13 +129,13 @@ class GcpMachine(Machine):
         given["tags"] += self._shared_tags
         if offer.market != "flex-start":
             return gcp.compute.Instance(args.name, opts=self._child(*after), **given)
-        queue = args.need.spec.limits.queue
+        queue = args.job.spec.limits.queue
         request = pulumi.Output.from_input(given).apply(
             lambda known: json.dumps(instance.flex_start_request(known, queue))
         )
         # It is a secret, as the script in it is one.
         props: dict[str, Any] = {"path": api.instance_path(offer, args.name), "request": request}
-        return FlexStartInstance(FlexStartInstanceProvider(), args.name, props, self._child(*after))
+        return self.dynamic_child(FlexStartInstanceProvider(), props, self._child(*after))
 
     def _script(self) -> dict[str, pulumi.Output[str]]:
         args = self._args
@@ -151,9 +148,9 @@ class GcpMachine(Machine):
         guest = Guest(guest_sh(__package__), variables, {"kind": "identity"})
         with_keys = args.record.scheme != "gs"
         if args.kept:
-            guest = as_helper(guest, f"google-{instance.KEPT_DEVICE}")
+            guest = for_recovery(guest, f"google-{instance.KEPT_DEVICE}")
         # Ubuntu's image runs cloud-init. Of any other, only Google's guest agent is certain.
-        if host_image(args.need, args.offer) == DEFAULT_IMAGE:
+        if host_image(args.job, args.offer) == DEFAULT_IMAGE:
             return {"user-data": args.script(guest, cloud_config, with_keys=with_keys)}
         return {"startup-script": args.script(guest, systemd_script, with_keys=with_keys)}
 
@@ -174,11 +171,8 @@ def provider(name: str, project: str, opts: pulumi.ResourceOptions | None = None
     return gcp.Provider(name, project=project, opts=opts, **endpoints)
 
 
-class FlexStartInstance(dynamic.Resource, module="dayfly/gcp", name="FlexStartInstance"):
-    pass
-
-
 class FlexStartInstanceProvider(FixedProvider):
+    @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         launch.flex_start(props["path"], json.loads(props["request"]))
         return dynamic.CreateResult(props["path"], {})

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from dayfly.components.gcp import api
 from dayfly.components.gcp.api import Json
-from dayfly.errors import ProviderError
+from dayfly.errors import NoOfferError, ProviderError
 from dayfly.market.offer import Offer
 
 # Newer GPUs have a quota for each family, which only the Cloud Quotas API reports.
 _METRICS = {"L4": "L4", "A100-40GB": "A100", "A100-80GB": "A100_80GB", "H100": "H100"}
-GLOBAL = "GPUS_ALL_REGIONS"
+_PAGE = "https://console.cloud.google.com/iam-admin/quotas?project={}"
+Quotas = dict[str, Json]  # by metric
 Answers = Iterator[tuple[bool | None, str, str | None]]  # findings, less their topic
 _FAMILIES = {
     "a3-highgpu": "NVIDIA_H100",
@@ -20,34 +21,40 @@ _FAMILIES = {
 }
 
 
-def of(path: str) -> dict[str, Json]:
+def of(path: str) -> Quotas:
     return {quota["metric"]: quota for quota in api.call("compute", "GET", path).get("quotas", ())}
 
 
-def answers(project: str, everywhere: dict[str, Json], offer: Offer | None) -> Answers:
-    page = f"https://console.cloud.google.com/iam-admin/quotas?project={project}"
-    wanted = offer.gpu_count * offer.nodes if offer else 1
+def require_global_limit(everywhere: Quotas, offer: Offer) -> None:
+    """Only the limit counts here: the use may be that of our own last attempt, on its way out."""
+    quota, wanted = _global(everywhere, offer), offer.gpu_count * offer.nodes
+    if quota and 0 <= quota["limit"] < wanted:
+        _, detail, remedy = _judge(offer.place["project"], quota, "over all regions", wanted)
+        raise NoOfferError(detail, remedy)
 
-    def judge(quota: Json, where: str) -> tuple[bool, str, str]:
-        metric = quota["metric"]
-        detail = f"{metric} {where}: {quota['usage']:g} of {quota['limit']:g} in use, {wanted} needed"
-        enough = quota["limit"] < 0 or quota["limit"] - quota["usage"] >= wanted
-        return enough, detail, f"Ask for more {metric} at {page}"
 
-    if GLOBAL in everywhere and (offer is None or offer.instance_type.startswith(("g2-", "a2-"))):
-        yield judge(everywhere[GLOBAL], "over all regions")
+def _global(everywhere: Quotas, offer: Offer | None) -> Json | None:
+    applies = offer is None or offer.instance_type.startswith(("g2-", "a2-"))
+    return everywhere.get("GPUS_ALL_REGIONS") if applies else None
+
+
+def _judge(project: str, quota: Json, where: str, wanted: int) -> tuple[bool, str, str]:
+    detail = f"{quota['metric']} {where}: {quota['usage']:g} of {quota['limit']:g} in use, {wanted} needed"
+    enough = quota["limit"] < 0 or quota["limit"] - quota["usage"] >= wanted
+    return enough, detail, f"Ask for more {quota['metric']} at {_PAGE.format(project)}"
+
+
+def answers(project: str, everywhere: Quotas, offer: Offer | None) -> Answers:
+    page, wanted = _PAGE.format(project), offer.gpu_count * offer.nodes if offer else 1
+    if quota := _global(everywhere, offer):
+        yield _judge(project, quota, "over all regions", wanted)
     region = offer.region if offer else "us-central1"
     regional = of(f"projects/{project}/regions/{region}")
     if offer is None:
         metrics = [f"{kind}NVIDIA_{gpu}_GPUS" for gpu in _METRICS.values() for kind in ("", "PREEMPTIBLE_")]
-        some = [
-            f"{name} {regional[name]['limit']:g}" for name in metrics if regional.get(name, {}).get("limit")
-        ]
-        yield (
-            bool(some) or None,
-            f"in {region}: {', '.join(some) or 'none for GPUs'}",
-            f"Ask for some at {page}",
-        )
+        limits = {name: regional.get(name, {}).get("limit") for name in metrics}
+        some = ", ".join(f"{name} {limit:g}" for name, limit in limits.items() if limit)
+        yield bool(some) or None, f"in {region}: {some or 'none for GPUs'}", f"Ask for some at {page}"
         return
     metric = f"NVIDIA_{_METRICS.get(offer.gpu or '')}_GPUS"
     # A Spot VM draws on the standard quota until the project has a preemptible one.
@@ -55,7 +62,7 @@ def answers(project: str, everywhere: dict[str, Json], offer: Offer | None) -> A
     if offer.market == "flex-start" or (offer.market == "spot" and preemptible and preemptible["limit"]):
         metric = f"PREEMPTIBLE_{metric}"
     if metric in regional and not offer.instance_type.startswith("a3-mega"):  # a family of its own
-        yield judge(regional[metric], f"in {region}")
+        yield _judge(project, regional[metric], f"in {region}", wanted)
     elif found := _of_family(project, offer):
         name, limit = found
         detail = f"{name} in {region}: a limit of {limit}, {wanted} needed; its use is not reported"
@@ -75,27 +82,22 @@ def _of_family(project: str, offer: Offer) -> tuple[str, int] | None:
     if value is None:
         return None
     # A Spot VM draws on the standard quota until the project has a preemptible one.
-    if (
-        offer.market == "spot"
-        and not value
-        and (standard := _read(project, "GPUS_PER_GPU_FAMILY", offer.region, family))
-    ):
+    falls_back = offer.market == "spot" and not value
+    if falls_back and (standard := _read(project, "GPUS_PER_GPU_FAMILY", offer.region, family)):
         return f"GPUS_PER_GPU_FAMILY for {family}", standard
     return (f"{metric} for {family}" if offer.market == "on-demand" else metric), value
 
 
 def _read(project: str, metric: str, region: str, family: str) -> int | None:
     service = f"projects/{project}/locations/global/services/compute.googleapis.com"
+    name = f"{metric.replace('_', '-')}-per-project-region"
     try:
-        quota = api.call(
-            "cloudquotas", "GET", f"{service}/quotaInfos/{metric.replace('_', '-')}-per-project-region"
-        )
+        quota = api.call("cloudquotas", "GET", f"{service}/quotaInfos/{name}")
     except ProviderError:
         return None
     ours = {"region": region, "gpu_family": family}
     for row in quota.get("dimensionsInfos", ()):  # the most specific comes first
-        if row.get("dimensions", {}).items() <= ours.items() and region in row.get(
-            "applicableLocations", [region]
-        ):
+        locations = row.get("applicableLocations", [region])
+        if row.get("dimensions", {}).items() <= ours.items() and region in locations:
             return int(row.get("details", {}).get("value", 0))  # Google's JSON leaves out a zero
     return None

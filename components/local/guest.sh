@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 
-# The job has a session of its own, whose keeper kills it when the agent goes.
+# The job has a session of its own, whose supervisor kills it when the agent goes.
 end_bill() {
     touch "$root/alive" "$root/ended"
     kill -KILL 0

@@ -1,4 +1,4 @@
-"""Local machines, found by their folder and by a mark in their processes' environment."""
+"""Local machines, found by their folder and by a variable in their processes' environment."""
 
 import contextlib
 import json
@@ -13,14 +13,14 @@ from typing import Literal
 
 import psutil
 
-from dayfly.components import marks
-from dayfly.components.contract import Inventory, Tagged
+from dayfly.components.contract import Inventory
+from dayfly.components.tags import INSTALLATION, FoundMachine, found_machine
 from dayfly.errors import ProviderError
 from dayfly.home import home
 from dayfly.market.offer import Offer
-from dayfly.plan.ending import Sighting
-from dayfly.record import unsaved
-from dayfly.record.formats import Intent
+from dayfly.plan.attempt_end import MachineStatus
+from dayfly.record import volume_manifest
+from dayfly.record.formats import AttemptRequest
 
 MARK = "DAYFLY_LOCAL_MACHINE"
 TAGS = "tags.json"
@@ -32,32 +32,32 @@ _CAUSES: dict[str, Literal["reclaimed", "deadline", "itself"]] = {
 
 
 class LocalInventory(Inventory):
-    def look(self, intent: Intent) -> Sighting | None:
-        folder = _folder(intent)
+    def status_of(self, request: AttemptRequest) -> MachineStatus | None:
+        folder = _folder(request)
         try:
-            return _sighting(folder) if folder.exists() or _processes(folder) else None
+            return _machine_status(folder) if folder.exists() or _processes(folder) else None
         except OSError as error:
             raise ProviderError(f"cannot read {folder}: {error.strerror}") from None
 
-    def remove(self, intent: Intent, discard: bool = False) -> None:
-        remove_volume(_folder(intent), discard)
+    def remove(self, request: AttemptRequest, discard: bool = False) -> None:
+        remove_volume(_folder(request), discard)
 
-    def keep(self, intent: Intent, run_id: str) -> None:
-        folder = _folder(intent)
+    def keep(self, request: AttemptRequest, run_id: str) -> None:
+        folder = _folder(request)
         try:
             with contextlib.suppress(FileNotFoundError):
-                (folder / "keep").write_text(f"{run_id}.node-{intent.node}" if intent.node else run_id)
+                (folder / "keep").write_text(f"{run_id}.node-{request.node}" if request.node else run_id)
                 _named(folder).parent.mkdir(exist_ok=True)
                 _named(folder).unlink(missing_ok=True)
                 _named(folder).symlink_to(folder)
         except OSError as error:
-            raise ProviderError(f"cannot mark {folder}: {error.strerror}") from None
+            raise ProviderError(f"cannot keep {folder}: {error.strerror}") from None
 
-    def survey(self, installation: str, known: Sequence[Offer]) -> list[Tagged]:
+    def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
         places = {home() / "machines", *map(_machines, known)}
         try:
-            parents = [parent for parent in places if parent.exists()]
-            found = [_tagged(folder, installation) for parent in parents for folder in parent.iterdir()]
+            folders = [folder for parent in places if parent.exists() for folder in parent.iterdir()]
+            found = [_found_machine(folder, installation) for folder in folders]
         except OSError as error:
             raise ProviderError(f"cannot read {error.filename}: {error.strerror}") from None
         return list(filter(None, found))
@@ -93,17 +93,16 @@ def remove_volume(folder: Path, discard: bool = False) -> None:
         raise ProviderError(f"cannot remove {error.filename}: {error.strerror}") from None
 
 
-def _folder(intent: Intent) -> Path:
-    return _machines(intent.offer) / intent.name
+def _folder(request: AttemptRequest) -> Path:
+    return _machines(request.offer) / request.name
 
 
 def _machines(offer: Offer) -> Path:
     place = offer.place
     folder = Path(place["folder"])
     if place["host"] != socket.gethostname() and not folder.exists():  # a laptop's name may change
-        raise ProviderError(
-            f"this run's machine is on the computer {place['host']}", "Run the command there."
-        )
+        hint = "Run the command there."
+        raise ProviderError(f"this run's machine is on the computer {place['host']}", hint)
     return folder
 
 
@@ -112,40 +111,38 @@ def _named(folder: Path) -> Path:
     return folder.parent.with_name("kept") / Path(_text(folder / "keep")).name
 
 
-def _tagged(folder: Path, installation: str) -> Tagged | None:
+def _found_machine(folder: Path, installation: str) -> FoundMachine | None:
     try:
         tags = json.loads((folder / TAGS).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    if tags[marks.INSTALLATION] != installation:
+    if tags[INSTALLATION] != installation:
         return None
     place = {"host": socket.gethostname(), "folder": str(folder.parent)}
     rates = {"compute": Decimal(tags["rate"])}
-    return marks.tagged(
-        tags, Offer(provider="local", region="local", instance_type="local", rates=rates, place=place)
-    )
+    offer = Offer(provider="local", region="local", instance_type="local", rates=rates, place=place)
+    return found_machine(tags, offer)
 
 
-def _sighting(folder: Path) -> Sighting:
+def _machine_status(folder: Path) -> MachineStatus:
     started_at = _modified(folder / "pid")
     if started_at is None:
-        return Sighting(id=str(folder), name=folder.name, state="stopped")
+        return MachineStatus(id=str(folder), name=folder.name, state="stopped")
     pid = _text(folder / "pid")
-    if pid.isdigit() and _is_marked(int(pid), folder):
-        return Sighting(id=pid, name=folder.name, state="running", started_at=started_at)
+    if pid.isdigit() and _is_ours(int(pid), folder):
+        return MachineStatus(id=pid, name=folder.name, state="running", started_at=started_at)
     kept = (folder / "keep").exists()
-    return Sighting(
+    detail = f"the outputs are in {folder / 'output'}" if kept else _text(folder / "console.log")[-1000:]
+    return MachineStatus(
         id=pid,
         name=folder.name,
         state="kept" if kept else "stopped",
         started_at=started_at,
         ended_at=_modified(folder / "alive") or started_at,
         cause=next((cause for file, cause in _CAUSES.items() if (folder / file).exists()), None),
-        unmarked=not kept and (folder / unsaved.NAME).exists(),  # the job had ended
+        untagged=not kept and (folder / volume_manifest.NAME).exists(),  # the job had ended
         volume=str(_named(folder) if _text(folder / "keep") else folder) if kept else None,
-        detail=f"the outputs are in {folder / 'output'}"
-        if kept
-        else _text(folder / "console.log")[-1000:] or None,
+        detail=detail or None,
     )
 
 
@@ -163,12 +160,12 @@ def _modified(file: Path) -> datetime | None:
         return None
 
 
-def _is_marked(pid: int, folder: Path) -> bool:
-    """The mark also tells our process from a later one with the same id."""
+def _is_ours(pid: int, folder: Path) -> bool:
+    """The variable also tells our process from a later one with the same id."""
     try:
         process = psutil.Process(pid)
-        if mark := process.environ().get(MARK):
-            return mark == str(folder)
+        if named := process.environ().get(MARK):
+            return named == str(folder)
         return process.cmdline()[1:] == [str(folder / "startup.sh")]  # macOS hides its own bash's environment
     except (psutil.Error, OSError):
         return False
@@ -178,7 +175,7 @@ def _processes(folder: Path) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.NoSuchProcess):
-            if pid != os.getpid() and _is_marked(pid, folder):
+            if pid != os.getpid() and _is_ours(pid, folder):
                 process = psutil.Process(pid)
                 found += [process, *process.children(recursive=True)]
     return found

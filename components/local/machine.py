@@ -8,13 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import pulumi
 from pulumi import dynamic
 
 from dayfly.cloud_init.render import Guest
 from dayfly.components.local import inventory
 from dayfly.components.local.offers import uses_buckets
-from dayfly.components.local.traits import LocalOptions
+from dayfly.components.local.options import LocalOptions
 from dayfly.components.machine import FixedProvider, Machine, MachineArgs, guest_sh
 from dayfly.home import write_private
 
@@ -33,19 +32,14 @@ class LocalMachine(Machine):
         folder = str(Path(args.offer.place["folder"], args.name))
         kept = {"local_kept": str(Path(args.kept.offer.place["folder"], args.kept.name)) if args.kept else ""}
         script = args.script(Guest(guest_sh(__package__), kept, root=folder, python=sys.executable))
-        child = pulumi.ResourceOptions(parent=self)
-        props = {"folder": folder, "tags": args.tags, "rate": str(args.offer.hourly_usd)}
-        self.volume = OsVolume(OsVolumeProvider(), args.name, props, child)
-        self.script = StartupScript(
-            StartupScriptProvider(), args.name, {"folder": self.volume.id, "script": script}, child
-        )
-        given = {"script": self.script.id, "storage_login": uses_buckets(args.need.spec), "tags": args.tags}
-        self.instance = Instance(
-            InstanceProvider(),
-            args.name,
-            given | ({"gpus": _share_of_gpus(args)} if args.nodes > 1 else {}),
-            child,
-        )
+        props: dict[str, Any] = {"folder": folder, "tags": args.tags, "rate": str(args.offer.hourly_usd)}
+        self.volume = self.dynamic_child(OsVolumeProvider(), props)
+        props = {"folder": self.volume.id, "script": script}
+        self.script = self.dynamic_child(StartupScriptProvider(), props)
+        props = {"script": self.script.id, "storage_login": uses_buckets(args.job.spec), "tags": args.tags}
+        if args.nodes > 1:
+            props["gpus"] = _share_of_gpus(args)
+        self.instance = self.dynamic_child(InstanceProvider(), props)
         self.instance_id = self.instance.id
         self.register_outputs({"instance_id": self.instance_id})
 
@@ -57,24 +51,11 @@ def _share_of_gpus(args: MachineArgs[LocalOptions]) -> str:
     return ",".join(every[args.node * count :][:count])
 
 
-class OsVolume(dynamic.Resource, module="dayfly/local", name="OsVolume"):
-    pass
-
-
-class StartupScript(dynamic.Resource, module="dayfly/local", name="StartupScript"):
-    pass
-
-
-class Instance(dynamic.Resource, module="dayfly/local", name="Instance"):
-    pass
-
-
 class OsVolumeProvider(FixedProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         Path(props["folder"]).mkdir(mode=0o700, parents=True)
-        write_private(
-            Path(props["folder"], inventory.TAGS), json.dumps(props["tags"] | {"rate": props["rate"]})
-        )
+        tags = props["tags"] | {"rate": props["rate"]}
+        write_private(Path(props["folder"], inventory.TAGS), json.dumps(tags))
         return dynamic.CreateResult(props["folder"], {})
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:

@@ -6,40 +6,36 @@ import socket
 import subprocess
 import sys
 
-from dayfly.components.contract import Need
-from dayfly.components.local.traits import LocalOptions
+from dayfly.components.local.options import LocalOptions
+from dayfly.components.model import JobRequest
 from dayfly.errors import UsageError, install_hint
 from dayfly.home import home
 from dayfly.market.offer import Offer
 from dayfly.spec.model import JobSpec
 
 
-def offers(need: Need[LocalOptions]) -> list[Offer]:
-    return [this_computer(need)]
-
-
-def this_computer(need: Need[LocalOptions]) -> Offer:
-    spec = need.spec
-    if not need.offline:
+def offers(job: JobRequest[LocalOptions]) -> list[Offer]:
+    spec = job.spec
+    if not job.offline:
         _check(spec)
-    return Offer(
+    offer = Offer(
         provider="local",
         region="local",
         instance_type="local",
         market=spec.markets[0],
         gpu_count=_usable_gpus() // spec.nodes,
-        rates={"compute": need.options.rate},
+        rates={"compute": job.options.rate},
         place={"host": socket.gethostname(), "folder": str(home() / "machines")},
     )
+    return [offer]
 
 
 def _check(spec: JobSpec) -> None:
     own_python = spec.accepts_python(sys.version.split()[0])
     # Without -I, an ensurepip.py in the current folder would run.
     if not own_python and _output([f"python{spec.python}", "-I", "-c", "import ensurepip"]) is None:
-        raise UsageError(
-            f"`python{spec.python}` does not run on this computer", "Install it, or remove `python`."
-        )
+        hint = "Install it, or remove `python`."
+        raise UsageError(f"`python{spec.python}` does not run on this computer", hint)
     if spec.recipe and own_python and not spec.setup:
         for module in ("torch", "transformers", "peft"):
             if importlib.util.find_spec(module) is None:

@@ -1,15 +1,17 @@
-"""RunPod's REST API, v2. An answer is either understood or a ProviderError."""
+"""RunPod's REST API, v2."""
+
+from __future__ import annotations
 
 import os
 import re
-import time
-from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dayfly.components.failures import NoLogin, accepting
-from dayfly.components.https import Model, Service, token_in
+from dayfly.components.https import Client, require_login, token_in
 from dayfly.components.runpod.wire import GpuType, GpuTypes, Pod, Pods
 from dayfly.errors import ProviderError, UsageError
+
+if TYPE_CHECKING:
+    import httpx
 
 LAUNCH_KEY = "RUNPOD_API_KEY"
 MACHINE_KEY = "DAYFLY_MACHINE_RUNPOD_API_KEY"
@@ -43,20 +45,16 @@ def _key(variable: str) -> str | None:
     return key
 
 
-class Api:
+class Api(Client):
+    vendor, prefix, timeout_seconds, max_resends = "RunPod", "/v2/", 60, 1
+
     def __init__(self, key: str, variable: str = LAUNCH_KEY) -> None:
+        super().__init__(api_url())
         self._key, self.variable = key, variable
-        self._service = Service("RunPod", api_url(), "/v2/", timeout=60)
 
     @classmethod
-    def launcher(cls) -> "Api":
-        try:
-            key = launch_key()
-        except UsageError as error:
-            raise NoLogin(error.what, error.hint) from None
-        if key is None:
-            raise NoLogin(f"{LAUNCH_KEY} is not set", NEW_KEY)
-        return cls(key)
+    def launcher(cls) -> Api:
+        return cls(require_login(launch_key, UsageError(f"{LAUNCH_KEY} is not set", NEW_KEY)))
 
     def pods(self) -> list[Pod]:
         """All of the account's, since RunPod ignores every filter."""
@@ -77,31 +75,28 @@ class Api:
         return self.read(GpuTypes, "GET", "catalog/gpus", params=query).gpus
 
     def delete_pod(self, pod_id: str) -> None:
-        with accepting(404):
-            self.call("DELETE", f"pods/{pod_id}")
+        self.delete(f"pods/{pod_id}")
 
-    def read(self, model: type[Model], method: str, path: str, **request: Any) -> Model:
-        return self._service.parsed(path, model, self.call(method, path, **request))
+    def _token(self) -> str:
+        return self._key
 
-    def call(self, method: str, path: str, **request: Any) -> Any:
+    def _resend_after(self, method: str, answer: httpx.Response) -> float | None:
         """A create is never resent. All else waits out the minute's rate limit, or a teardown would fail."""
-        answer = self._service.send(method, path, self._key, **request)
         wait = answer.headers.get("Retry-After", "")
         if answer.status_code == 429 and method != "POST" and wait.isdecimal() and int(wait) <= 60:
-            time.sleep(int(wait))
-            answer = self._service.send(method, path, self._key, **request)
-        try:
-            body: Any = answer.json(parse_float=Decimal) if answer.content else None
-            if answer.is_success:
-                return body
-            said = "; ".join([body.get("detail") or body["title"], *(body.get("errors") or ())])
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise self._service.not_understood(path, answer.status_code) from None
+            return int(wait)
+        return None
+
+    def _error_in(self, method: str, path: str, answer: httpx.Response) -> ProviderError | None:
+        body: Any = answer.json() if answer.content else None  # a success that is not JSON is a proxy's
+        if answer.is_success:
+            return None
+        message = "; ".join([body.get("detail") or body["title"], *(body.get("errors") or ())])
+        message = re.sub(r"[A-Za-z0-9+/]{60,}", "...", message)[:500]  # it may quote the startup script
         hints = {
             401: f"{self.variable} is wrong or revoked. {NEW_KEY}",
             402: "Add credit in RunPod's console: a pod needs an hour's worth.",
             403: f"{self.variable} lacks a right; `dayfly check runpod` tries them.",
             429: f"The account's rate limit is used up. Wait {answer.headers.get('Retry-After', 60)} s.",
         }
-        said = re.sub(r"[A-Za-z0-9+/]{60,}", "...", said)[:500]  # a complaint may quote the startup script
-        raise self._service.refused(method, path, answer.status_code, said, hints.get(answer.status_code))
+        return self._refused(method, path, answer.status_code, message, hints.get(answer.status_code))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from dayfly.components import machine_keys
-from dayfly.components.contract import Finding, Need
 from dayfly.components.failures import Refused
-from dayfly.components.runpod import account, api
+from dayfly.components.model import Finding, JobRequest
+from dayfly.components.runpod import api, inventory
 from dayfly.components.runpod.api import Api
-from dayfly.components.runpod.traits import RunPodOptions
+from dayfly.components.runpod.options import RunPodOptions
 from dayfly.components.runpod.wire import Balance
 from dayfly.errors import DayflyError, ProviderError, UsageError
 from dayfly.market.cost import usd
@@ -17,18 +17,18 @@ _NO_POD = "dayflynosuchpod"
 _TOP_UP = "Add credit in RunPod's console. At zero it deletes running pods, with what is not yet stored."
 
 
-def findings(need: Need[RunPodOptions] | None, offer: Offer | None) -> list[Finding]:
+def findings(job: JobRequest[RunPodOptions] | None, offer: Offer | None) -> list[Finding]:
     found = list(_account(offer))
     if found[0].ok and offer:
         found.append(Finding("stock", True, f"RunPod lists {offer.gpu_count}x {offer.gpu} in {offer.region}"))
-    return [*found, *machine_keys.findings(need)]
+    return [*found, *machine_keys.findings(job)]
 
 
-def preflight(need: Need[RunPodOptions], offer: Offer) -> None:
+def preflight(job: JobRequest[RunPodOptions], offer: Offer) -> None:
     """A key that can create but not list or delete would leave a GPU behind."""
     for finding in _account(offer):
         finding.require()
-    machine_keys.preflight(need)
+    machine_keys.preflight(job)
 
 
 def _account(offer: Offer | None) -> Iterator[Finding]:
@@ -38,7 +38,7 @@ def _account(offer: Offer | None) -> Iterator[Finding]:
         launcher.pods()
         _require_delete(launcher)
         if offer:
-            account.require_same(offer)
+            inventory.require_same_account(offer)
         yield Finding(topic, True, f"{api.LAUNCH_KEY} may list and delete pods")
         topic = "balance"
         yield _balance(launcher, offer)
@@ -74,8 +74,7 @@ def _balance(launcher: Api, offer: Offer | None) -> Finding:
     if balance.billing_mode != "PREPAID":
         return Finding("balance", True, "the account is invoiced")
     if amount <= 0 or amount < hourly:
-        return Finding(
-            "balance", False, f"RunPod's balance of ${amount:.2f} does not pay for an hour", _TOP_UP
-        )
+        detail = f"RunPod's balance of ${amount:.2f} does not pay for an hour"
+        return Finding("balance", False, detail, _TOP_UP)
     lasts = f", or {amount / hourly:.1f} hours of this job" if hourly else ""
     return Finding("balance", True, f"${amount:.2f}{lasts}")

@@ -1,25 +1,27 @@
-"""Asking for a pod, once."""
+"""Creates one pod. The request is never sent twice."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from dayfly.cloud_init.wrap import START_COMMAND
-from dayfly.components import container, marks
-from dayfly.components.contract import Need
+from dayfly.components import container
+from dayfly.components.failures import Refused
+from dayfly.components.model import JobRequest
 from dayfly.components.runpod import offers
 from dayfly.components.runpod.api import Api
-from dayfly.components.runpod.refusals import DEARER, MISPLACED
-from dayfly.components.runpod.traits import ANYWHERE, RunPodOptions
-from dayfly.components.runpod.wire import MARK, Pod
-from dayfly.errors import ProviderError
+from dayfly.components.runpod.options import ANYWHERE, RunPodOptions
+from dayfly.components.runpod.wire import TAG_PREFIX, Pod
+from dayfly.components.tags import ALL
+from dayfly.errors import ProviderError, Refusal
 from dayfly.market.cost import usd
-from dayfly.record.formats import Intent
+from dayfly.record.formats import AttemptRequest
 
 
-def request(need: Need[RunPodOptions], intent: Intent) -> dict[str, Any]:
+def create_body(job: JobRequest[RunPodOptions], request: AttemptRequest) -> dict[str, Any]:
     """All but the variables. Never `queue`, with which a pod may start to bill weeks later."""
-    options, offer = need.options, intent.offer
+    options, offer = job.options, request.offer
     gpu = {
         "id": offer.instance_type,
         "count": offer.gpu_count,
@@ -28,8 +30,8 @@ def request(need: Need[RunPodOptions], intent: Intent) -> dict[str, Any]:
         "minVcpuCountPerGpu": options.min_vcpus_per_gpu,
     }
     body = {
-        "name": intent.name,
-        "image": container.image(need),
+        "name": request.name,
+        "image": container.image(job),
         "registry": options.registry,
         "gpu": {key: value for key, value in gpu.items() if value},
         "cloud": options.tier.upper(),
@@ -42,26 +44,44 @@ def request(need: Need[RunPodOptions], intent: Intent) -> dict[str, Any]:
 
 
 def variables(tags: Mapping[str, str]) -> dict[str, str]:
-    return {MARK + mark.removeprefix("dayfly-").upper(): tags[mark] for mark in marks.ALL}
+    return {TAG_PREFIX + tag.removeprefix("dayfly-").upper(): tags[tag] for tag in ALL}
 
 
-def create(body: dict[str, Any], intent: Intent, regions: list[str]) -> str:
+def create(body: dict[str, Any], request: AttemptRequest, regions: list[str]) -> str:
     """The pod's id. RunPod takes no price cap, and takes a data centre only as a preference."""
     launcher = Api.launcher()
-    _require_price(body, intent)
-    pod = launcher.read(Pod, "POST", "pods", json=body)
+    _require_price(body, request)
+    try:
+        pod = launcher.read(Pod, "POST", "pods", json=body)
+    except Refused as error:
+        error.code = _refusal(error)
+        raise
     strayed = regions and pod.data_center_id not in (None, *regions)
     if strayed or pod.cloud not in (None, body["cloud"]):
         launcher.delete_pod(pod.id)
-        raise ProviderError(f"{MISPLACED}, in {pod.data_center_id} on the {pod.cloud} tier; it was removed")
+        where = f"in {pod.data_center_id} on the {pod.cloud} tier"
+        what = f"RunPod placed the pod elsewhere, {where}; it was removed"
+        raise ProviderError(what, code="capacity_unavailable")
     return pod.id
 
 
-def _require_price(body: dict[str, Any], intent: Intent) -> None:
-    offer, cap, shapes = intent.offer, intent.max_hourly_usd, []
+def _refusal(error: Refused) -> Refusal | None:
+    if error.status == 401:
+        return "credentials_rejected"
+    if error.status in (402, 403):  # 403 means that the account has no access to that GPU's pool
+        return "quota_exceeded"
+    if error.status == 400 and re.search("spend(ing)? limit|quota", error.message, re.IGNORECASE):
+        return "quota_exceeded"
+    # A lack of capacity is a plain 400, in words that RunPod does not promise to keep.
+    return "capacity_unavailable" if error.status in (400, 429) else None
+
+
+def _require_price(body: dict[str, Any], request: AttemptRequest) -> None:
+    offer, cap, shapes = request.offer, request.max_hourly_usd, []
     with contextlib.suppress(ProviderError):  # the pod's own price is checked too
         shapes = list(offers.on_sale(body["cloud"].lower(), offer.gpu_count, None)) if cap else []
     for shape in shapes:
         hourly = shape.usd_gpu_hour * shape.count + offer.rates["volume"]
         if cap and shape.gpu_id == offer.instance_type and usd(hourly) > usd(cap):
-            raise ProviderError(f"{DEARER} to ${usd(hourly)} an hour all in, over ${usd(cap)}")
+            what = f"RunPod's price has risen to ${usd(hourly)} an hour all in, over ${usd(cap)}"
+            raise ProviderError(what, code="price_limit")

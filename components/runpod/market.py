@@ -3,30 +3,36 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dayfly.components.contract import LivePrices
 from dayfly.components.failures import login_as_usage
 from dayfly.components.runpod.api import Api
 from dayfly.components.runpod.offers import GPU_NAMES
-from dayfly.components.runpod.traits import NAME, RunPodOptions, gpu_counts
+from dayfly.components.runpod.options import NAME, RunPodOptions, gpu_counts
 from dayfly.components.runpod.wire import GpuType
 from dayfly.market.listing import Answer, Listing, Wanted, today
 
 
-def stock(wanted: Wanted) -> Answer:
-    """Of the hosts whose driver a job accepts by default."""
-    return Answer(
-        tuple(
-            replace(
-                row,
-                region=region,
-                status="UNAVAILABLE" if level == "NONE" else "AVAILABLE",
-                signal=None if level == "NONE" else f"stock {level.lower()}",
+class RunPodPrices(LivePrices):
+    def stock(self, wanted: Wanted) -> Answer:
+        """Counts only the hosts whose driver a job accepts by default."""
+        return Answer(
+            tuple(
+                replace(
+                    row,
+                    region=region,
+                    status="UNAVAILABLE" if level == "NONE" else "AVAILABLE",
+                    signal=None if level == "NONE" else f"stock {level.lower()}",
+                )
+                for tier in ("secure", "community")
+                for count in gpu_counts(wanted)
+                for gpu, row in sold(tier, count, RunPodOptions().cuda)
+                for region, level in _levels(gpu).items()
             )
-            for tier in ("secure", "community")
-            for count in gpu_counts(wanted)
-            for gpu, row in sold(tier, count, RunPodOptions().cuda)
-            for region, level in _levels(gpu).items()
         )
-    )
+
+    def prices(self, wanted: Wanted) -> Answer:
+        """The catalog has one GPU of the secure tier, whose price is the same in every data centre."""
+        return Answer(tuple(row for _, row in sold("secure", 1, None)))
 
 
 def _levels(gpu: GpuType) -> dict[str, str]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from dayfly.components import container
-from dayfly.components.contract import Need
 from dayfly.components.failures import login_as_usage, outage_as_no_offer
+from dayfly.components.model import JobRequest
 from dayfly.components.runpod import api
 from dayfly.components.runpod.api import Api
-from dayfly.components.runpod.traits import ANYWHERE, MOST_GPUS, NAME, RunPodOptions
+from dayfly.components.runpod.options import ANYWHERE, MOST_GPUS, NAME, RunPodOptions
 from dayfly.errors import NoOfferError, UnpricedError, UsageError
 from dayfly.market import catalog, cost
 from dayfly.market.listing import today
@@ -50,7 +50,7 @@ _LIKELIEST_FIRST = {"HIGH": 0, "MEDIUM": 1}
 
 @dataclass(frozen=True)
 class Shape:
-    """One GPU type, so many times."""
+    """A GPU type and a count."""
 
     gpu_id: str
     count: int
@@ -60,17 +60,17 @@ class Shape:
     price_date: str | None
 
 
-def offers(need: Need[RunPodOptions]) -> list[Offer]:
-    spec, options = need.spec, need.options
+def offers(job: JobRequest[RunPodOptions]) -> list[Offer]:
+    spec, options = job.spec, job.options
     wanted, cloud = " or ".join(spec.gpu), f"runpod's {options.tier} tier"
-    is_live = not need.offline and api.launch_key()
-    shapes = _live(need, options.cuda) if is_live else _listed(need)
+    is_live = not job.offline and api.launch_key()
+    shapes = _live(job, options.cuda) if is_live else _listed(job)
     fitting = _fitting(spec, shapes)
     if not fitting:
         names = ", ".join(sorted({GPU_NAMES[shape.gpu_id] for shape in shapes})) or "no GPU that dayfly knows"
         if is_live:
             raise NoOfferError(f"{cloud} does not sell {wanted}", f"It has {names}.")
-        if need.offline:
+        if job.offline:
             raise UnpricedError(NAME, f"dayfly ships no runpod price for {wanted}")
         hint = f"There is one for {names}. Set {api.LAUNCH_KEY} to see all that is for sale."
         raise NoOfferError(f"dayfly ships no runpod price for {wanted}", hint)
@@ -79,7 +79,7 @@ def offers(need: Need[RunPodOptions]) -> list[Offer]:
         raise NoOfferError(f"{cloud} has no pod as large as {wanted}", f"The largest has {most} GPUs.")
     in_stock = [(shape, region) for shape in fitting if shape.count <= shape.most for region in shape.regions]
     if not in_stock:
-        if any(shape.regions for shape in _fitting(spec, _live(need, None))):
+        if any(shape.regions for shape in _fitting(spec, _live(job, None))):
             hint = "Hosts with an older driver have it: lower `options.runpod.cuda` if the job allows."
             raise NoOfferError(f"{cloud} has no {wanted} in stock with CUDA {options.cuda} or newer", hint)
         hint = "Try later, another `gpu`, or the other `options.runpod.tier`."
@@ -87,11 +87,10 @@ def offers(need: Need[RunPodOptions]) -> list[Offer]:
     allowed = [pair for pair in in_stock if not spec.regions or pair[1] in allowed_regions(spec)]
     if not allowed:
         named = ", ".join(sorted({region for _, region in in_stock} - {ANYWHERE}))
-        hint = (
-            f"It is in {named}." if named else "RunPod does not say where these hosts are: remove `regions`."
-        )
+        unnamed = "RunPod does not say where these hosts are: remove `regions`."
+        hint = f"It is in {named}." if named else unnamed
         raise NoOfferError(f"{cloud} has no {wanted} in stock in {', '.join(spec.regions)}", hint)
-    return [_offer(need, shape, region) for shape, region in allowed]
+    return [_offer(job, shape, region) for shape, region in allowed]
 
 
 def allowed_regions(spec: JobSpec) -> list[str]:
@@ -111,9 +110,9 @@ def _fitting(spec: JobSpec, shapes: list[Shape]) -> list[Shape]:
     return [s for s in shapes if any(r.accepts(GPU_NAMES[s.gpu_id], s.count) for r in spec.gpu_requests)]
 
 
-def _live(need: Need[RunPodOptions], cuda: str | None) -> list[Shape]:
+def _live(job: JobRequest[RunPodOptions], cuda: str | None) -> list[Shape]:
     with outage_as_no_offer(), login_as_usage(401, 403):
-        return [shape for count in _counts(need.spec) for shape in on_sale(need.options.tier, count, cuda)]
+        return [shape for count in _counts(job.spec) for shape in on_sale(job.options.tier, count, cuda)]
 
 
 def on_sale(tier: str, count: int, cuda: str | None) -> Iterator[Shape]:
@@ -121,30 +120,29 @@ def on_sale(tier: str, count: int, cuda: str | None) -> Iterator[Shape]:
         price = gpu.price_in(tier)
         if gpu.id not in GPU_NAMES or not price:
             continue
-        centres = sorted(
-            gpu.data_centers or (), key=lambda c: (_LIKELIEST_FIRST.get(c.availability, 2), c.id)
-        )
-        regions = tuple(centre.id for centre in centres if centre.availability != "NONE")
+        stocked = [centre for centre in gpu.data_centers or () if centre.availability != "NONE"]
+        stocked.sort(key=lambda centre: (_LIKELIEST_FIRST.get(centre.availability, 2), centre.id))
+        regions = tuple(centre.id for centre in stocked)
         if not regions and gpu.availability != "NONE":  # a community host may be in no data centre
             regions = (ANYWHERE,)
         yield Shape(gpu.id, count, price, gpu.max_count.get(tier) or 0, regions, today())
 
 
-def _listed(need: Need[RunPodOptions]) -> list[Shape]:
-    if need.options.tier != "secure":
-        if need.offline:
+def _listed(job: JobRequest[RunPodOptions]) -> list[Shape]:
+    if job.options.tier != "secure":
+        if job.offline:
             raise UnpricedError(NAME, "dayfly ships no prices for runpod's community tier")
         raise UsageError(f"the community tier's prices need {api.LAUNCH_KEY}, which is not set", api.NEW_KEY)
-    regions = tuple(allowed_regions(need.spec)) or (ANYWHERE,)
+    regions = tuple(allowed_regions(job.spec)) or (ANYWHERE,)
     return [
         Shape(row.instance_type, count, row.usd_hour / row.gpu_count, MOST_GPUS, regions, row.as_of)
         for row in catalog.listings(NAME)
-        for count in _counts(need.spec)
+        for count in _counts(job.spec)
     ]
 
 
-def _offer(need: Need[RunPodOptions], shape: Shape, region: str) -> Offer:
-    disk_gb = container.disk_gb(need)
+def _offer(job: JobRequest[RunPodOptions], shape: Shape, region: str) -> Offer:
+    disk_gb = container.disk_gb(job)
     return Offer(
         provider=NAME,
         region=region,

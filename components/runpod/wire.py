@@ -6,13 +6,13 @@ from typing import Annotated
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-MARK = "DAYFLY_POD_"  # the API sets no tags, so a pod is marked by variables with this prefix
+TAG_PREFIX = "DAYFLY_POD_"  # the API sets no tags, so a pod is tagged with variables with this prefix
 Price = Annotated[Decimal, AfterValidator(lambda price: round(price, 4))]  # RunPod keeps 32-bit floats
 
 
-def _only_marks(env: dict[str, str]) -> dict[str, str]:
+def _only_tags(env: dict[str, str]) -> dict[str, str]:
     """The rest of a pod's variables has secrets, ours or a stranger's."""
-    return {name: value for name, value in env.items() if name.startswith(MARK)}
+    return {name: value for name, value in env.items() if name.startswith(TAG_PREFIX)}
 
 
 class Camel(BaseModel):
@@ -28,7 +28,7 @@ class Pod(Camel):
     id: str
     name: str
     status: str
-    env: Annotated[dict[str, str], AfterValidator(_only_marks)] | None
+    env: Annotated[dict[str, str], AfterValidator(_only_tags)] | None
     created_at: AwareDatetime
     cost: Price | None = None
     """USD an hour for all of its GPUs."""
@@ -39,7 +39,9 @@ class Pod(Camel):
 
     @property
     def tags(self) -> dict[str, str]:
-        return {f"dayfly-{name.removeprefix(MARK).lower()}": text for name, text in (self.env or {}).items()}
+        return {
+            f"dayfly-{name.removeprefix(TAG_PREFIX).lower()}": text for name, text in (self.env or {}).items()
+        }
 
 
 class Pagination(Camel):

@@ -11,7 +11,7 @@ from importlib import resources
 
 from pydantic import ValidationError
 
-from dayfly.components.ssh.traits import HostOptions
+from dayfly.components.ssh.options import HostOptions
 from dayfly.errors import ProviderError, UsageError
 
 TIMEOUT_SECONDS = 120

@@ -3,7 +3,7 @@
 # uv would otherwise fill the user's own cache.
 export UV_CACHE_DIR=$root/runtime/cache
 
-# The host stays on. The job has a session of its own, whose keeper kills it when the agent goes.
+# The host stays on. The job has a session of its own, whose supervisor kills it when the agent goes.
 end_bill() {
     touch "$root/alive" "$root/ended"
     rm -f "$root/startup.sh" "$root/boot.json"

@@ -104,7 +104,7 @@ survey() {
 }
 
 keep() {
-    # On a full disk the file stays empty, and is a mark all the same.
+    # On a full disk the file stays empty, but it counts all the same.
     ! is_ours || printf %s "$run_id" >"$root/keep" || [ -e "$root/keep" ]
 }
 
@@ -127,7 +127,7 @@ remove() {
             remove_script
             return
         fi
-        ! is_being_read || fail "a helper machine is reading $root" "Wait for \`dayfly recover\` to end."
+        ! is_being_read || fail "a recovery machine is reading $root" "Wait for \`dayfly recover\` to end."
         # The job's folders lie beside the machine's, under a name that the next attempt needs.
         if [ "$(cat "$root/job/machine" 2>/dev/null)" = "$name" ]; then
             mv -T -- "$(readlink "$root/job")" "$root/job.removed" || return
@@ -135,7 +135,7 @@ remove() {
         # rm would empty a bind mount, or any mount that it is given by name.
         ! cut -d ' ' -f 5 /proc/self/mountinfo | grep -qF "/$name/" ||
             fail "something is mounted inside $root" "Unmount it, and try again."
-        # A job may leave folders that it made read-only. The marks go last, so that any remains are found.
+        # A job may leave folders that it made read-only. `marks` goes last, so that leftovers are found.
         find "$root" -xdev -type d ! -perm -u=rwx -exec chmod u+rwx {} \;
         find "$root" -mindepth 1 -maxdepth 1 ! -name marks -exec rm -rf --one-file-system -- {} + ||
             [ ! -e "$root" ] || return
@@ -165,12 +165,12 @@ is_being_read() {
     return 1
 }
 
-# The mark also tells our process from a later one with the same id.
+# The variable also tells our process from a later one with the same id.
 is_marked() {
     grep -qsxzF "DAYFLY_SSH_MACHINE=$2" "/proc/$1/environ"
 }
 
-# Those with the mark, and their descendants, which may have dropped it.
+# Those with the variable, and their descendants, which may have dropped it.
 processes() {
     local marked
     marked=$(grep -lsxzF "DAYFLY_SSH_MACHINE=$root" /proc/[0-9]*/environ | cut -d/ -f3)

@@ -8,51 +8,29 @@ from pulumi import dynamic
 from dayfly.cloud_init.render import Guest
 from dayfly.components.machine import FixedProvider, Machine, MachineArgs, guest_sh
 from dayfly.components.ssh.api import Answer, Host
-from dayfly.components.ssh.inventory import Marks, ask_about, instance_id, root_of
-from dayfly.components.ssh.traits import HostOptions
+from dayfly.components.ssh.inventory import OwnerFile, ask_about, instance_id, root_of
+from dayfly.components.ssh.options import HostOptions
 
 
 class SshMachine(Machine):
     def __init__(self, args: MachineArgs[HostOptions]) -> None:
         super().__init__(args)
         host, kept = Host.at(args.offer.place), args.kept.name if args.kept else ""
-        guest = Guest(
-            script=guest_sh(__package__),
-            variables={"kept": kept and root_of(host, kept)},
-            root=root_of(host, args.name),
-        )
-        script = args.script(guest, with_keys=True)
-        marks = pulumi.Output.all(args.tags, args.intent).apply(
-            lambda known: Marks(
-                tags=known[0], deadline=known[1].deadline, rates=args.offer.rates
-            ).model_dump_json()
-        )
+        variables = {"kept": kept and root_of(host, kept)}
+        guest = Guest(guest_sh(__package__), variables, root=root_of(host, args.name))
         where = {"place": host.place, "name": args.name}
 
-        def after(*resources: pulumi.Resource) -> pulumi.ResourceOptions:
-            return pulumi.ResourceOptions(parent=self, depends_on=list(resources))
+        def owner_file(known: list[Any]) -> str:
+            tags, request = known
+            return OwnerFile(tags=tags, deadline=request.deadline, rates=args.offer.rates).model_dump_json()
 
-        self.volume = OsVolume(
-            OsVolumeProvider(), args.name, {**where, "marks": marks, "kept": kept}, after()
-        )
-        self.script = StartupScript(
-            StartupScriptProvider(), args.name, {**where, "script": script}, after(self.volume)
-        )
-        self.instance = Instance(InstanceProvider(), args.name, where, after(self.script))
+        props = {**where, "marks": pulumi.Output.all(args.tags, args.request).apply(owner_file), "kept": kept}
+        self.volume = self.dynamic_child(OsVolumeProvider(), props)
+        props = {**where, "script": args.script(guest, with_keys=True)}
+        self.script = self.dynamic_child(StartupScriptProvider(), props, _after(self.volume))
+        self.instance = self.dynamic_child(InstanceProvider(), where, _after(self.script))
         self.instance_id = self.instance.id
         self.register_outputs({"instance_id": self.instance_id})
-
-
-class OsVolume(dynamic.Resource, module="dayfly/ssh", name="OsVolume"):
-    pass
-
-
-class StartupScript(dynamic.Resource, module="dayfly/ssh", name="StartupScript"):
-    pass
-
-
-class Instance(dynamic.Resource, module="dayfly/ssh", name="Instance"):
-    pass
 
 
 class OsVolumeProvider(FixedProvider):
@@ -80,6 +58,10 @@ class InstanceProvider(FixedProvider):
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         _ask(_props, "stop")
+
+
+def _after(resource: pulumi.Resource) -> pulumi.ResourceOptions:
+    return pulumi.ResourceOptions(depends_on=[resource])
 
 
 def _ask(props: dict[str, Any], function: str, **variables: str) -> Answer:

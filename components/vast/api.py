@@ -1,17 +1,16 @@
-"""Vast.ai's API. An answer is either understood or a ProviderError."""
+"""Vast.ai's API."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dayfly.components.failures import NoLogin, Refused
-from dayfly.components.https import Model, Service, json_of
+from dayfly.components.https import Client, json_of
 from dayfly.components.vast.wire import Ask, Asks, Contract, Instance, Page, User, quotable
 from dayfly.errors import ProviderError
 
@@ -21,15 +20,15 @@ if TYPE_CHECKING:
 KEY = "VAST_API_KEY"
 _NEW_KEY = f"Make a key in Vast's console under Keys, and set {KEY} or run `vastai set api-key`."
 _PAGE = 25  # the most that Vast gives
-_RATE_LIMITED_TRIES, _LONGEST_PAUSE = 4, 10
-_HINTS = {
+_LONGEST_PAUSE_SECONDS = 10
+_QUOTA_ERRORS = {  # by Vast's name for each, with our hint
     "search_quota_exceeded": "Vast's daily limit on searches starts again at midnight UTC.",
     "insufficient_credit": "Add credit in Vast's console under Billing.",
     "spend_rate_limit": "Verify the account's email, or ask Vast to raise its spending limit.",
 }
 
 
-class HalfMade(Refused):
+class PartlyCreated(Refused):
     """A create that failed and still made an instance, as after a bid that lost. Its disk bills."""
 
     instance_id: object
@@ -40,18 +39,18 @@ def url() -> str:
 
 
 def user() -> User:
-    return _read(User, "GET", "v0/users/current/")
+    return _Api().read(User, "GET", "v0/users/current/")
 
 
 def asks(query: Mapping[str, Any]) -> list[Ask]:
-    return _read(Asks, "POST", "v0/bundles/", json=query).offers
+    return _Api().read(Asks, "POST", "v0/bundles/", json=query).offers
 
 
 def instances() -> list[Instance]:
     found: list[Instance] = []
     query = {"limit": str(_PAGE), "order_by": json.dumps([{"col": "id", "dir": "asc"}])}
     while True:
-        page = _read(Page, "GET", "v1/instances/", params=query)
+        page = _Api().read(Page, "GET", "v1/instances/", params=query)
         found += page.instances
         if not page.next_token:
             return found
@@ -61,14 +60,14 @@ def instances() -> list[Instance]:
 
 
 def rent(ask: Ask, body: Mapping[str, Any]) -> int:
-    return _read(Contract, "PUT", f"v0/asks/{ask.id}/", json=body).new_contract
+    return _Api().read(Contract, "PUT", f"v0/asks/{ask.id}/", json=body).new_contract
 
 
 def destroy(instance_id: object) -> None:
     try:
-        _call("DELETE", f"v0/instances/{instance_id}/")
+        _Api().call("DELETE", f"v0/instances/{instance_id}/")
     except Refused as refusal:
-        if refusal.code not in ("not_found", "no_such_instance"):
+        if refusal.vendor_code not in ("not_found", "no_such_instance"):
             raise
 
 
@@ -80,49 +79,48 @@ def _key_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "vastai", "vast_api_key")
 
 
-def _key() -> str:
-    try:
-        key = os.environ.get(KEY, "").strip() or _key_file().read_text(errors="replace").strip()
-    except OSError:
-        raise NoLogin(f"{KEY} is not set", _NEW_KEY) from None
-    if not re.fullmatch(r"[A-Za-z0-9_-]+", key):  # a library's complaint would quote it
-        raise NoLogin("the Vast key has characters that no key has", f"Set {KEY} again, without quotes.")
-    return key
+class _Api(Client):
+    vendor, prefix, timeout_seconds, max_resends = "Vast", "/api/", 60, 3
 
+    def __init__(self) -> None:
+        super().__init__(url())
 
-def _service() -> Service:
-    return Service("Vast", url(), "/api/", timeout=60)
+    def _token(self) -> str:
+        try:
+            key = os.environ.get(KEY, "").strip() or _key_file().read_text(errors="replace").strip()
+        except OSError:
+            raise NoLogin(f"{KEY} is not set", _NEW_KEY) from None
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", key):  # httpx would quote it in its own error
+            raise NoLogin("the Vast key has characters that no key has", f"Set {KEY} again, without quotes.")
+        return key
 
-
-def _read(model: type[Model], method: str, path: str, **request: Any) -> Model:
-    return _service().parsed(path, model, _call(method, path, **request))
-
-
-def _call(method: str, path: str, **request: Any) -> dict[str, Any]:
-    answer = _send(method, path, request)
-    body = json_of(answer)
-    if not isinstance(body, dict):
-        body = {"success": False, "msg": answer.text}
-    if answer.is_success and body.get("success", True) and not body.get("error"):
-        return body
-    said = quotable(": ".join(str(body[k]) for k in ("error", "msg", "message", "detail") if body.get(k)))
-    status, code = answer.status_code, str(body.get("error") or "")
-    refusal = _service().refused(method, path, status, said or "no success", _HINTS.get(code), code)
-    if status in (401, 403) or "Invalid user key" in said:  # the latter comes as a 404
-        raise NoLogin(f"Vast rejected the key. {refusal.what}", _NEW_KEY)
-    if body.get("new_contract"):
-        refusal = HalfMade(refusal.what, refusal.hint, status=status, code=code)
-        refusal.instance_id = body["new_contract"]
-    raise refusal
-
-
-def _send(method: str, path: str, request: Mapping[str, Any]) -> httpx.Response:
-    """Sent again only after a 429, with which Vast turns a request away unread."""
-    for tries_left in reversed(range(_RATE_LIMITED_TRIES)):
-        answer = _service().send(method, path, _key(), **request)
-        if answer.status_code != 429 or "search_quota_exceeded" in answer.text or not tries_left:
-            break
+    def _resend_after(self, method: str, answer: httpx.Response) -> float | None:
+        """Even a create is resent after a 429, because Vast then turns the request away unread."""
+        if answer.status_code != 429 or "search_quota_exceeded" in answer.text:
+            return None
         advice = f"threshold={answer.headers.get('Retry-After', '')} {answer.text}"
         gap = re.search(r"threshold=([0-9]+(\.[0-9]+)?)", advice)
-        time.sleep(min(float(gap[1]) if gap else 2, _LONGEST_PAUSE))
-    return answer
+        return min(float(gap[1]) if gap else 2, _LONGEST_PAUSE_SECONDS)
+
+    def _error_in(self, method: str, path: str, answer: httpx.Response) -> ProviderError | None:
+        body = json_of(answer)
+        if not isinstance(body, dict):
+            body = {"success": False, "msg": answer.text}
+        if answer.is_success and body.get("success", True) and not body.get("error"):
+            return None
+        parts = (str(body[key]) for key in ("error", "msg", "message", "detail") if body.get(key))
+        message = quotable(": ".join(parts)) or "no success"
+        status, code = answer.status_code, str(body.get("error") or "")
+        refusal = self._refused(method, path, status, message, _QUOTA_ERRORS.get(code), code)
+        if status in (401, 403) or "Invalid user key" in message:  # the latter comes as a 404
+            return NoLogin(f"Vast rejected the key. {refusal.what}", _NEW_KEY)
+        if body.get("new_contract"):
+            refusal = PartlyCreated(
+                refusal.what, refusal.hint, status=status, message=message, vendor_code=code
+            )
+            refusal.instance_id = body["new_contract"]
+        if any(name in message for name in _QUOTA_ERRORS):
+            refusal.code = "quota_exceeded"
+        elif status == 429:
+            refusal.code = "capacity_unavailable"
+        return refusal

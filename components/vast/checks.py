@@ -3,36 +3,36 @@
 from decimal import Decimal
 
 from dayfly.components import container, machine_keys
-from dayfly.components.contract import Finding, Need
 from dayfly.components.failures import NoLogin, login_as_usage
-from dayfly.components.vast import api, asks, login
-from dayfly.components.vast.traits import VastOptions
+from dayfly.components.model import Finding, JobRequest
+from dayfly.components.vast import api, launch, search
+from dayfly.components.vast.options import IMAGE_LOGIN, VastOptions
 from dayfly.components.vast.wire import User
 from dayfly.errors import DayflyError, UsageError
 from dayfly.market import cost
 from dayfly.market.offer import Offer
 
 
-def findings(need: Need[VastOptions] | None, offer: Offer | None) -> list[Finding]:
+def findings(job: JobRequest[VastOptions] | None, offer: Offer | None) -> list[Finding]:
     try:
         user = api.user()
     except DayflyError as error:
         return [Finding.failed("credentials", error)]
-    found = [Finding("credentials", True, f"account {user.id}"), _rights(), _balance(user, need, offer)]
+    found = [Finding("credentials", True, f"account {user.id}"), _rights(), _balance(user, job, offer)]
     if offer is None:  # a job's offer has proved this already
         found.append(_stock())
-    if need and login.VARIABLE in need.spec.secrets:
-        found.append(_image_login(need))
-    return found + machine_keys.findings(need)
+    if job and IMAGE_LOGIN in job.spec.secrets:
+        found.append(_image_login(job))
+    return found + machine_keys.findings(job)
 
 
-def preflight(need: Need[VastOptions], offer: Offer) -> None:
+def preflight(job: JobRequest[VastOptions], offer: Offer) -> None:
     """A key that can rent but not list would leave a GPU behind."""
     with login_as_usage():
         api.instances()
-    if login.VARIABLE in need.spec.secrets:
-        login.image_login(container.image(need))
-    machine_keys.preflight(need)
+    if IMAGE_LOGIN in job.spec.secrets:
+        launch.image_login(container.image(job))
+    machine_keys.preflight(job)
 
 
 def _rights() -> Finding:
@@ -46,14 +46,14 @@ def _rights() -> Finding:
     return Finding("rights", True, "the key can list and destroy instances")
 
 
-def _balance(user: User, need: Need[VastOptions] | None, offer: Offer | None) -> Finding:
+def _balance(user: User, job: JobRequest[VastOptions] | None, offer: Offer | None) -> Finding:
     if user.credit is None and user.balance is None:
         return Finding("balance", None, "Vast does not show this key the balance")
     funds = cost.usd((user.credit or Decimal(0)) + (user.balance or 0))
     remedy = "Add credit in Vast's console under Billing: at zero, Vast stops every instance."
     if funds <= 0:
         return Finding("balance", False, f"${funds}", remedy)
-    worst = need and offer and cost.worst_case(offer, need.spec.limits.duration, need.spec.limits.budget)
+    worst = job and offer and cost.worst_case(offer, job.spec.limits.duration, job.spec.limits.budget)
     if worst and funds < worst:
         return Finding("balance", None, f"${funds}, less than the job's worst case of ${worst}", remedy)
     return Finding("balance", True, f"${funds}")
@@ -61,23 +61,22 @@ def _balance(user: User, need: Need[VastOptions] | None, offer: Offer | None) ->
 
 def _stock() -> Finding:
     disk_gb, seconds = 40, 86_400
-    queries = [wish.query for wish in asks.wishes(VastOptions(), disk_gb, seconds)]
+    queries = [one.query for one in search.filters(VastOptions(), disk_gb, seconds)]
     try:
-        found = asks.search([asks.of_gpus(asks.NAMES, 1), *queries], "on-demand", disk_gb, 1)
+        found = search.cheapest_asks([search.gpu_query(search.NAMES, 1), *queries], "on-demand", disk_gb, 1)
     except DayflyError as error:
         return Finding.failed("stock", error)
     if not found:
         return Finding("stock", None, "no host passes the default filters right now")
-    hourly = cost.usd(asks.total(asks.rates(found[0], "on-demand", disk_gb, Decimal(0))))
+    hourly = cost.usd(search.total(search.rates(found[0], "on-demand", disk_gb, Decimal(0))))
     return Finding("stock", True, f"from ${hourly} an hour, for 1x {found[0].gpu_name}")
 
 
-def _image_login(need: Need[VastOptions]) -> Finding:
-    image = container.image(need)
+def _image_login(job: JobRequest[VastOptions]) -> Finding:
+    image = container.image(job)
     try:
-        found = login.image_login(image)
+        found = launch.image_login(image)
     except UsageError as error:
         return Finding.failed("image login", error)
-    return Finding(
-        "image login", bool(found) or None, f"{login.VARIABLE} has {'one' if found else 'none'} for {image}"
-    )
+    detail = f"{IMAGE_LOGIN} has {'one' if found else 'none'} for {image}"
+    return Finding("image login", bool(found) or None, detail)

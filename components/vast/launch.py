@@ -1,80 +1,108 @@
-"""From an offer to one rented ask."""
+"""Rents one of an offer's asks, and gives the host the login for a private image."""
 
+import base64
+import json
+import re
 from collections.abc import Mapping
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
 from dayfly.cloud_init.wrap import START_COMMAND
 from dayfly.components.failures import Refused
-from dayfly.components.vast import api, asks
-from dayfly.components.vast.refusals import NO_ASK, TOO_DEAR
-from dayfly.components.vast.traits import VastOptions
+from dayfly.components.vast import api, search
+from dayfly.components.vast.options import IMAGE_LOGIN, VastOptions
 from dayfly.components.vast.wire import Ask
-from dayfly.errors import DayflyError, ProviderError
+from dayfly.errors import DayflyError, ProviderError, UsageError
 from dayfly.market.cost import usd
-from dayfly.record.formats import Intent, Quote
-from dayfly.record.run_record import QUOTE, RunRecord, in_slot
+from dayfly.record.formats import AttemptRequest, Quote
+from dayfly.record.run_record import QUOTE, RunRecord, attempt_key
+from dayfly.spec import env_file
 
 _ROWS, _MOST_TRIED = 10, 3
 
 
-def rent(record: RunRecord, intent: Intent, options: VastOptions, container: Mapping[str, Any]) -> int:
+def rent(
+    record: RunRecord, request: AttemptRequest, options: VastOptions, container: Mapping[str, Any]
+) -> int:
     """The new instance's id. Another ask is tried only when Vast says that the last one is gone."""
     body = {
         **container,
         "client_id": "me",
-        "disk": intent.offer.disk_gb,
+        "disk": request.offer.disk_gb,
         "cancel_unavail": True,
         # In this mode there is no ssh, and `onstart` takes the place of the image's entrypoint.
         "runtype": "args",
         "onstart": START_COMMAND[0],
         "args": START_COMMAND[1:],
     }
-    for tried, (ask, bid) in enumerate(_choices(intent, options)[:_MOST_TRIED]):
-        rates = asks.rates(ask, "on-demand", intent.offer.disk_gb or 0, Decimal(0))
+    for tried, (ask, bid) in enumerate(_choices(request, options)[:_MOST_TRIED]):
+        rates = search.rates(ask, "on-demand", request.offer.disk_gb or 0, Decimal(0))
         quote = Quote(rates=rates | {"compute": bid or rates["compute"]})
         try:
-            record.write(in_slot(intent.slot, QUOTE), quote)
+            record.write(attempt_key(request.attempt_id, QUOTE), quote)
         except DayflyError:
             if tried:  # the last ask's quote would pass for this one's
                 break
         try:
             return api.rent(ask, body | {"price": bid and float(bid)})
-        except api.HalfMade as refused:
+        except api.PartlyCreated as refused:
             api.destroy(refused.instance_id)
-            raise ProviderError(f"{NO_ASK}: the instance could not start. {refused.what}") from None
+            what = f"Vast has nothing free: the instance could not start. {refused.what}"
+            raise ProviderError(what, code=refused.code or "capacity_unavailable") from None
         except Refused as refused:
-            if refused.status not in (404, 410) or "no_such_ask" not in refused.what:
+            if refused.status not in (404, 410) or "no_such_ask" not in refused.message:
                 raise
-    raise ProviderError(f"{NO_ASK} for {intent.offer}")
+    raise ProviderError(f"Vast has nothing free for {request.offer}", code="capacity_unavailable")
 
 
-def _choices(intent: Intent, options: VastOptions) -> list[tuple[Ask, Decimal | None]]:
+def _choices(request: AttemptRequest, options: VastOptions) -> list[tuple[Ask, Decimal | None]]:
     """The offer's asks that cost no more than was approved, one a host, each with its bid if it takes one."""
-    offer, cap = intent.offer, intent.max_hourly_usd or intent.offer.hourly_usd
+    offer, cap = request.offer, request.max_hourly_usd or request.offer.hourly_usd
     assert offer.gpu and offer.disk_gb
     queries = [
-        asks.of_gpus([offer.gpu], offer.gpu_count),
+        search.gpu_query([offer.gpu], offer.gpu_count),
         {"gpu_name": {"eq": offer.instance_type}, "geolocation": {"in": [offer.region]}},
-        *(wish.query for wish in asks.wishes(options, offer.disk_gb, intent.life_seconds)),
+        *(one.query for one in search.filters(options, offer.disk_gb, request.life_seconds)),
     ]
     wanted = offer.gpu, offer.gpu_count, offer.region
     least = [
-        (asks.rates(ask, offer.market, offer.disk_gb, Decimal(0)), ask)
-        for ask in asks.search(queries, offer.market, offer.disk_gb, _ROWS)
-        if (asks.gpu_of(ask), ask.num_gpus, asks.country_of(ask.geolocation)) == wanted
+        (search.rates(ask, offer.market, offer.disk_gb, Decimal(0)), ask)
+        for ask in search.cheapest_asks(queries, offer.market, offer.disk_gb, _ROWS)
+        if (search.gpu_of(ask), ask.num_gpus, search.country_of(ask.geolocation)) == wanted
     ]
-    least.sort(key=lambda pair: asks.total(pair[0]))
+    least.sort(key=lambda pair: search.total(pair[0]))
     by_host: dict[int, tuple[Ask, Decimal | None]] = {}
     for rates, ask in least:
-        if asks.total(rates) <= cap:
-            most = (cap - rates["volume"]).quantize(asks.BID_STEP, ROUND_FLOOR)
-            bid = min(asks.rates(ask, "spot", offer.disk_gb, options.bid_margin)["compute"], most)
+        if search.total(rates) <= cap:
+            most = (cap - rates["volume"]).quantize(search.BID_STEP, ROUND_FLOOR)
+            bid = min(search.rates(ask, "spot", offer.disk_gb, options.bid_margin)["compute"], most)
             by_host.setdefault(ask.machine_id, (ask, bid if offer.market == "spot" else None))
     if least and not by_host:
-        now = usd(asks.total(least[0][0]))
-        raise ProviderError(f"{TOO_DEAR} to ${now} an hour, and at most ${usd(cap)} was approved")
+        now = usd(search.total(least[0][0]))
+        what = f"Vast's price has risen to ${now} an hour, and at most ${usd(cap)} was approved"
+        raise ProviderError(what, code="price_limit")
     # A host that cannot start containers stays the cheapest, so each attempt begins one host further on.
     choices = list(by_host.values())
-    first = (intent.number - 1) % max(len(choices), 1)
+    first = (request.number - 1) % max(len(choices), 1)
     return choices[first:] + choices[:first]
+
+
+def image_login(image: str) -> str | None:
+    """The login in Vast's form, or None if the launcher's Docker settings lack the image's registry."""
+    registry = _registry(image.partition("/")[0] if "/" in image else "")
+    try:
+        for address, entry in json.loads(env_file.environment().get(IMAGE_LOGIN, ""))["auths"].items():
+            if _registry(address.split("://")[-1].partition("/")[0]) == registry:
+                user, password = base64.b64decode(entry["auth"]).decode().split(":", 1)
+                if not re.fullmatch(r"\S+ \S+", f"{user} {password}"):
+                    hint = "Use one without spaces."
+                    raise UsageError(f"Vast cannot take the login in {IMAGE_LOGIN}", hint)
+                return f"-u {user} -p {password} {registry}"
+    except (ValueError, LookupError, TypeError, AttributeError):
+        hint = 'Set it to the text of a Docker config.json: {"auths": {"REGISTRY": {"auth": "BASE64"}}}.'
+        raise UsageError(f"{IMAGE_LOGIN} is missing here or cannot be read", hint) from None
+    return None
+
+
+def _registry(host: str) -> str:
+    return host if re.search(r"[.:]", host) and not host.endswith(".docker.io") else "docker.io"

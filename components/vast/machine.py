@@ -2,15 +2,21 @@
 
 from typing import Any
 
-import pulumi
 from pulumi import dynamic
 
 from dayfly.cloud_init.render import Guest
 from dayfly.components import container
-from dayfly.components.machine import FixedProvider, Machine, MachineArgs, guest_sh, record_at
-from dayfly.components.vast import api, inventory, launch, login
-from dayfly.components.vast.traits import VastOptions
-from dayfly.record.formats import Intent
+from dayfly.components.machine import (
+    FixedProvider,
+    Machine,
+    MachineArgs,
+    guest_sh,
+    record_at,
+    sending_error_code,
+)
+from dayfly.components.vast import api, inventory, launch
+from dayfly.components.vast.options import IMAGE_LOGIN, VastOptions
+from dayfly.record.formats import AttemptRequest
 
 _PLATFORM = ("CONTAINER_", "VAST_", "JUPYTER_TOKEN", "OPEN_BUTTON_")
 
@@ -21,29 +27,26 @@ class VastMachine(Machine):
         guest = Guest(guest_sh(__package__), {"vast_url": api.url()}, platform=_PLATFORM)
         props = {
             **args.address,
-            "intent": args.intent.apply(Intent.model_dump_json),
-            "options": args.need.options.model_dump_json(),
-            "image": container.image(args.need),
-            "private_image": login.VARIABLE in args.need.spec.secrets,
+            "intent": args.request.apply(AttemptRequest.model_dump_json),
+            "options": args.job.options.model_dump_json(),
+            "image": container.image(args.job),
+            "private_image": IMAGE_LOGIN in args.job.spec.secrets,
             "label": args.tags.apply(inventory.label),
             "env": args.container_environment(guest),
         }
-        self.instance = Instance(InstanceProvider(), args.name, props, pulumi.ResourceOptions(parent=self))
+        self.instance = self.dynamic_child(InstanceProvider(), props)
         self.instance_id = self.instance.id
         self.register_outputs({"instance_id": self.instance_id})
 
 
-class Instance(dynamic.Resource, module="dayfly/vast", name="Instance"):
-    pass
-
-
 class InstanceProvider(FixedProvider):
+    @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         body = {name: props[name] for name in ("image", "label", "env")}
-        body["image_login"] = login.image_login(props["image"]) if props["private_image"] else None
-        intent = Intent.model_validate_json(props["intent"])
+        body["image_login"] = launch.image_login(props["image"]) if props["private_image"] else None
+        request = AttemptRequest.model_validate_json(props["intent"])
         options = VastOptions.model_validate_json(props["options"])
-        instance_id = launch.rent(record_at(props), intent, options, body)
+        instance_id = launch.rent(record_at(props), request, options, body)
         return dynamic.CreateResult(str(instance_id), {})
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:

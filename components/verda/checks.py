@@ -4,13 +4,13 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from dayfly.components import machine_keys
-from dayfly.components.contract import Finding, Need
 from dayfly.components.failures import login_as_usage
-from dayfly.components.verda import account, credentials, marks, offers
+from dayfly.components.model import Finding, JobRequest
+from dayfly.components.verda import credentials, inventory, offers, ownership
 from dayfly.components.verda.api import Api
+from dayfly.components.verda.availability import Availability
 from dayfly.components.verda.credentials import MACHINE, WHERE
-from dayfly.components.verda.shelf import Shelf
-from dayfly.components.verda.traits import SSH_KEY, VerdaOptions, ssh_key_id
+from dayfly.components.verda.options import SSH_KEY, VerdaOptions, ssh_key_id
 from dayfly.components.verda.wire import Balance, Named
 from dayfly.errors import DayflyError
 from dayfly.market import cost
@@ -19,7 +19,7 @@ from dayfly.market.offer import Offer
 _PREPAID_HOURS = Decimal(1) / 6
 
 
-def findings(need: Need[VerdaOptions] | None, offer: Offer | None) -> list[Finding]:
+def findings(job: JobRequest[VerdaOptions] | None, offer: Offer | None) -> list[Finding]:
     try:
         api = Api.launcher()
         balance = api.one("balance", Balance)
@@ -27,25 +27,25 @@ def findings(need: Need[VerdaOptions] | None, offer: Offer | None) -> list[Findi
         return [Finding.failed("credentials", error)]
     return [
         Finding("credentials", True, f"Verda accepts {credentials.variables(credentials.LAUNCHER)}"),
-        _balance(balance, need, offer),
-        _tried("ssh key", lambda: _ssh_key(api, need.options if need else None)),
+        _balance(balance, job, offer),
+        _tried("ssh key", lambda: _ssh_key(api, job.options if job else None)),
         _tried("stock", lambda: _stock(api, offer)),
         _tried("machine credentials", lambda: _machine_credential(api)),
-        *machine_keys.findings(need),
+        *machine_keys.findings(job),
     ]
 
 
-def preflight(need: Need[VerdaOptions], offer: Offer) -> None:
+def preflight(job: JobRequest[VerdaOptions], offer: Offer) -> None:
     with login_as_usage():
         api = Api.launcher()
-        found = [_balance(api.one("balance", Balance), need, offer), _ssh_key(api, need.options)]
+        found = [_balance(api.one("balance", Balance), job, offer), _ssh_key(api, job.options)]
         if offer.ends_itself:
             if credentials.machine() is None:
                 raise credentials.machine_missing()
             found.append(_machine_credential(api))
     for finding in found:
         finding.require()
-    machine_keys.preflight(need)
+    machine_keys.preflight(job)
 
 
 def _tried(topic: str, action: Callable[[], Finding]) -> Finding:
@@ -55,12 +55,12 @@ def _tried(topic: str, action: Callable[[], Finding]) -> Finding:
         return Finding.failed(topic, error)
 
 
-def _balance(balance: Balance, need: Need[VerdaOptions] | None, offer: Offer | None) -> Finding:
+def _balance(balance: Balance, job: JobRequest[VerdaOptions] | None, offer: Offer | None) -> Finding:
     has = f"the balance is {balance.amount:.2f} {balance.currency.upper()}"
     remedy = "Top it up in Verda's console. At zero, Verda deletes instances and volumes."
     if balance.amount <= (offer.hourly_usd * _PREPAID_HOURS if offer else 0):
         return Finding("balance", False, f"{has}, and Verda takes ten minutes in advance", remedy)
-    limits = need.spec.limits if need else None
+    limits = job.spec.limits if job else None
     worst = cost.worst_case(offer, limits.duration, limits.budget) if offer and limits else None
     if worst and balance.amount < worst:
         return Finding("balance", None, f"{has}, under this job's worst case of ${worst}", remedy)
@@ -69,7 +69,7 @@ def _balance(balance: Balance, need: Need[VerdaOptions] | None, offer: Offer | N
 
 def _ssh_key(api: Api, options: VerdaOptions | None) -> Finding:
     topic, wanted = "ssh key", ssh_key_id(options)
-    keys = [key for key in api.every("ssh-keys", Named) if not marks.of_label(key)]
+    keys = [key for key in api.every("ssh-keys", Named) if not ownership.of_label(key)]
     listing = f"the project has {', '.join(f'`{key.name}` ({key.id})' for key in keys) or 'no key'}"
     if wanted is None:
         return Finding(topic, True, f"none is chosen, so nobody can log in to a machine; {listing}")
@@ -86,12 +86,11 @@ def _ssh_key(api: Api, options: VerdaOptions | None) -> Finding:
 def _stock(api: Api, offer: Offer | None) -> Finding:
     if offer:  # it was read a moment ago
         return Finding("stock", True, f"{offer} is in stock, with the image {offer.place['image']}")
-    shelf = Shelf(api)
-    if not (stock := offers.in_stock_now(shelf)):
+    available = Availability(api)
+    if not (stock := offers.in_stock_now(available)):
         return Finding("stock", None, "no GPU is in stock now", "Try later.")
-    return Finding(
-        "stock", True, f"by the hour, {stock}; a volume is ${shelf.volume_usd_gb_month} a GB a month"
-    )
+    volume = f"a volume is ${available.volume_usd_gb_month} a GB a month"
+    return Finding("stock", True, f"by the hour, {stock}; {volume}")
 
 
 def _machine_credential(api: Api) -> Finding:
@@ -101,7 +100,7 @@ def _machine_credential(api: Api) -> Finding:
         return Finding(topic, None, detail, f"Set them to run jobs unattended. {WHERE}")
     machine = Api(credential)
     machine.one("balance", Balance)
-    ours, theirs = account.project_of(api), account.project_of(machine)
+    ours, theirs = inventory.project_of(api), inventory.project_of(machine)
     if ours and theirs and ours != theirs:
         remedy = "Make it in the project of the launcher's credential."
         return Finding(topic, False, f"{MACHINE}_* belongs to another Verda project", remedy)

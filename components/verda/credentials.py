@@ -68,7 +68,7 @@ def _read(prefix: str) -> Credential | None:
     if client and secret:
         return Credential(prefix, client, secret)
     if _is_inference_key(client, secret):
-        raise UsageError(*_inference_key(prefix))
+        raise UsageError(*_inference_key(prefix), code="credentials_rejected")
     if client or secret:
         raise UsageError(f"only one of {variables(prefix)} is set", "Set both.")
     return None

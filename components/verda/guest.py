@@ -1,4 +1,4 @@
-"""Runs on the machine, in the image's own Python: `keep`, `delete` or `delete keep`. See marks.py."""
+"""Runs on the machine, in the image's own Python: `keep`, `delete` or `delete keep`. See ownership.py."""
 
 import contextlib
 import json
@@ -46,7 +46,7 @@ class Machine:
         sys.exit(NO_INSTANCE)
 
     def doomed(self, instance: Any) -> list[str]:
-        """Its OS volume, unless that is kept or, as on a helper, another try's."""
+        """Its OS volume, unless that is kept or, as on a recovery machine, another attempt's."""
         volume = json.loads(self.call("GET", f"volumes/{instance['os_volume_id']}"))
         ours = tags(volume).get("dayfly-machine", volume["name"]) == self.name
         kept = "dayfly-keep" in tags(volume) or "-kept-dayfly-" in volume["name"]
@@ -58,7 +58,7 @@ class Machine:
             self.attempt("POST", f"volumes/{volume}/tags", {"key": "dayfly-keep"})
             self.attempt("PUT", "volumes", {"action": "rename", "id": volume, "name": name})
         if self.doomed(instance):
-            raise ValueError("the volume is not marked")
+            raise ValueError("the volume is not tagged as kept")
 
     def delete(self, instance: Any) -> None:
         # Whatever is wrong with the rest, the GPU must go, and last. The launcher removes what stays.

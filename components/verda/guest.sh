@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 
 # Runs guest.py, with the credential on its input. Status 3: this machine cannot use Verda's API.
-# Status 4: Verda lists no instance of this try.
+# Status 4: Verda lists no instance of this attempt.
 verda() {
     [ -n "$verda_secret" ] && [ -x /usr/bin/python3 ] || return 3
     printf '%s\n' "$verda_url" "$verda_name" "$verda_client" "$verda_secret" |
@@ -22,15 +22,15 @@ end_bill() {
     return 1
 }
 
-# Either mark will do, for a full disk or an API that is down. end_bill passes the file's on.
+# The file or the tag is enough, as the disk may be full or the API down. end_bill makes the file a tag.
 keep_volume() {
-    local marked=1
-    touch "$root/keep" && marked=0
-    verda keep && marked=0
-    return "$marked"
+    local status=1
+    touch "$root/keep" && status=0
+    verda keep && status=0
+    return "$status"
 }
 
-# A helper has booted from the kept volume.
+# A recovery machine has booted from the kept volume.
 kept_root() {
     [ -d "${verda_kept:-}" ] && echo "$verda_kept"
 }
@@ -40,7 +40,7 @@ reclaim_noticed() {
     return 1
 }
 
-# A later boot of this disk may be a helper's, or the user's own. So it touches nothing and never powers off:
+# A later boot of this disk may be a recovery machine's, or the user's own. So it touches nothing and never powers off:
 # it only deletes the instance that it was made for, if that is still there.
 verda_boot=$(cat /proc/sys/kernel/random/boot_id)
 mkdir -p "$root" && ln -s "$verda_boot" "$root/first-boot" 2>/dev/null

@@ -1,22 +1,23 @@
-"""What a try has in the project. A volume is deleted only by its id, once it is known as the try's own."""
+"""An attempt's resources in the project. A volume is deleted only by its id, after its owner is checked."""
 
 import contextlib
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
-from dayfly.components.contract import Inventory, Tagged
+from dayfly.components.contract import Inventory
 from dayfly.components.failures import Refused, do_all, login_as_usage
-from dayfly.components.marks import INSTALLATION, KEEP, MACHINE, tagged
-from dayfly.components.verda import account, marks, sightings
+from dayfly.components.tags import INSTALLATION, KEEP, MACHINE, FoundMachine, found_machine
+from dayfly.components.verda import ownership, status
 from dayfly.components.verda.api import Api, polls
-from dayfly.components.verda.traits import NAME
-from dayfly.components.verda.wire import Instance, Named, Volume
+from dayfly.components.verda.options import NAME
+from dayfly.components.verda.wire import Balance, Event, Instance, Named, Volume
 from dayfly.errors import ProviderError
 from dayfly.market.offer import Offer
-from dayfly.plan.ending import Sighting
-from dayfly.record.formats import Intent, Leftover
+from dayfly.plan.attempt_end import MachineStatus
+from dayfly.record.formats import AttemptRequest, Leftover
 
 # The first passes once the instance is up; the others mean that it has gone already.
 _HARMLESS = ("a provisioning instance", "a discontinued instance", "Invalid instance id")
@@ -25,30 +26,30 @@ _VOLUME_TAKEN = ("attaching", "attached")  # also while it names no machine
 
 
 class VerdaInventory(Inventory):
-    def look(self, intent: Intent) -> Sighting | None:
-        api, name = Api.launcher(), intent.name
+    def status_of(self, request: AttemptRequest) -> MachineStatus | None:
+        api, name = Api.launcher(), request.name
         live = instances(api, name)
         if live and live[0].status != "deleting":
-            return sightings.of_live(live[0], intent.offer)
+            return status.of_live(live[0], request.offer)
         left, ended = volumes(api, name), live or discontinued(api, name)
         if ended:
-            seen = sightings.of_ended(ended[0], intent.offer, sightings.journal(api, ended[0]))
+            seen = status.of_ended(ended[0], request.offer, status.journal(api, ended[0]))
         elif left:
-            seen = Sighting(id=left[0].id, name=name, state="stopped")
+            seen = MachineStatus(id=left[0].id, name=name, state="stopped")
         else:
-            account.require_same(api, intent.offer)
+            require_same_account(api, request.offer)
             return None
-        if not live and (kept := next(filter(marks.is_kept, left), None)):
+        if not live and (kept := next(filter(ownership.is_kept, left), None)):
             detail = f"the volume is `{kept.name}` in {kept.location}"
             for script in _labelled(api, "scripts", name):
                 detail += f"; the startup script {script.id} is also there, and holds credentials"
-            return replace(seen, state="kept", volume=kept.id, detail=detail, unmarked=False)
-        return replace(seen, state="stopped") if live or left else replace(seen, unmarked=False)
+            return replace(seen, state="kept", volume=kept.id, detail=detail, untagged=False)
+        return replace(seen, state="stopped") if live or left else replace(seen, untagged=False)
 
-    def remove(self, intent: Intent, discard: bool = False) -> None:
-        api, name = Api.launcher(), intent.name
+    def remove(self, request: AttemptRequest, discard: bool = False) -> None:
+        api, name = Api.launcher(), request.name
         live = instances(api, name)
-        doomed = [volume for volume in volumes(api, name) if discard or not marks.is_kept(volume)]
+        doomed = [volume for volume in volumes(api, name) if discard or not ownership.is_kept(volume)]
         for instance in live:
             if instance.status != "deleting":
                 _delete_instance(api, instance, [v.id for v in doomed if v.holders == {instance.id}])
@@ -56,70 +57,65 @@ class VerdaInventory(Inventory):
             _delete_volume(api, name, volume)
         if discard:
             _empty_trash(api, name, discard)
-        # A run with a kept volume stays open for days, and its script holds credentials. `tidy` reports.
+        # A run with a kept volume stays open for days, and its script holds credentials.
+        # If this fails, `remove_free_resources` reports it.
         if not live or not instances(api, name):
             for path in ("scripts", "ssh-keys"):
                 with contextlib.suppress(ProviderError):
                     delete_labelled(api, path, name)
 
-    def keep(self, intent: Intent, run_id: str) -> None:
+    def keep(self, request: AttemptRequest, run_id: str) -> None:
         api = Api.launcher()
-        for volume in volumes(api, intent.name):
+        for volume in volumes(api, request.name):
             failures = []
-            rename = {"action": "rename", "id": volume.id, "name": marks.kept_name(intent.name, run_id)}
+            rename = {"action": "rename", "id": volume.id, "name": ownership.kept_name(request.name, run_id)}
             calls = (("POST", f"volumes/{volume.id}/tags", {"key": KEEP}), ("PUT", "volumes", rename))
             for method, path, body in calls:
                 try:
                     api.call(method, path, json=body)
                 except ProviderError as error:
                     failures.append(error)
-            if not any(v.id == volume.id and marks.is_kept(v) for v in volumes(api, intent.name)):
-                why = failures[0].what if failures else "the mark did not stay"
-                raise ProviderError(f"the volume {volume.id} could not be marked as kept: {why}")
+            if not any(v.id == volume.id and ownership.is_kept(v) for v in volumes(api, request.name)):
+                why = failures[0].what if failures else "the tag did not stay"
+                raise ProviderError(f"the volume {volume.id} could not be tagged as kept: {why}")
 
-    def tidy(self, intent: Intent) -> None:
-        api, name = Api.launcher(), intent.name
+    def remove_free_resources(self, request: AttemptRequest) -> None:
+        api, name = Api.launcher(), request.name
         labelled = (partial(delete_labelled, api, path, name) for path in ("scripts", "ssh-keys"))
         do_all([*labelled, partial(_empty_trash, api, name, discard=False)])
 
-    def remains(self, intent: Intent) -> list[Leftover]:
+    def leftovers(self, request: AttemptRequest) -> list[Leftover]:
         why = "it could not be deleted, and holds the machine's credentials: delete it in Verda's console"
-        scripts = _labelled(Api.launcher(), "scripts", intent.name)
+        scripts = _labelled(Api.launcher(), "scripts", request.name)
         return [Leftover(provider=NAME, kind="startup script", id=script.id, why=why) for script in scripts]
 
-    def survey(self, installation: str, known: Sequence[Offer]) -> list[Tagged]:
+    def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
         with login_as_usage():
             api = Api.launcher()
             listed = api.every("instances", Instance, tag=f"{INSTALLATION}={installation}")
-            live = [instance for instance in listed if instance.status not in sightings.GONE]
+            live = [instance for instance in listed if instance.status not in status.GONE]
             disks = [volume for volume in api.every("volumes", Volume) if volume.status not in _VOLUME_GONE]
-            trash = [volume for volume in _trash(api) if not marks.is_kept(volume)]
+            trash = [volume for volume in _trash(api) if not ownership.is_kept(volume)]
             free = api.every("scripts", Named, name=installation) + api.every("ssh-keys", Named)
-        marked = [*map(marks.of_label, free), *(thing.marks for thing in (*trash, *disks, *live))]
-        tries = {tags.get(MACHINE, ""): tags for tags in marked if tags.get(INSTALLATION) == installation}
-        return [
-            tagged(
-                tags,
-                _as_offer(
-                    next((instance for instance in live if marks.owns(name, instance)), None),
-                    next((volume for volume in disks if marks.owns(name, volume)), None),
-                ),
-            )
-            for name, tags in sorted(tries.items())
-        ]
+        all_tags = [*map(ownership.of_label, free), *(thing.tag_values for thing in (*trash, *disks, *live))]
+        attempts = {
+            tags.get(MACHINE, ""): tags for tags in all_tags if tags.get(INSTALLATION) == installation
+        }
+        return [found_machine(tags, _as_offer(name, live, disks)) for name, tags in sorted(attempts.items())]
 
 
 def instances(api: Api, name: str) -> list[Instance]:
     listed = api.every("instances", Instance, tag=f"{MACHINE}={name}")
-    return [one for one in listed if marks.owns(name, one) and one.status not in sightings.GONE]
+    return [one for one in listed if ownership.owns(name, one) and one.status not in status.GONE]
 
 
 def volumes(api: Api, name: str) -> list[Volume]:
-    return [v for v in api.every("volumes", Volume) if marks.owns(name, v) and v.status not in _VOLUME_GONE]
+    listed = api.every("volumes", Volume)
+    return [one for one in listed if ownership.owns(name, one) and one.status not in _VOLUME_GONE]
 
 
 def delete_labelled(api: Api, path: str, name: str) -> None:
-    """Deletes the try's scripts or keys, and sees them gone."""
+    """Deletes the attempt's scripts or keys, and checks that they are gone."""
     why = "Verda still lists it"
     for _ in polls(6):
         if not (left := _labelled(api, path, name)):
@@ -138,23 +134,22 @@ def delete_labelled(api: Api, path: str, name: str) -> None:
 
 def _labelled(api: Api, path: str, name: str) -> list[Named]:
     query = {"name": name} if path == "scripts" else {}
-    return [thing for thing in api.every(path, Named, **query) if marks.owns(name, thing)]
+    return [thing for thing in api.every(path, Named, **query) if ownership.owns(name, thing)]
 
 
 def discontinued(api: Api, name: str) -> list[Instance]:
     listed = api.every("instances", Instance, status="discontinued", tag=f"{MACHINE}={name}")
-    return [instance for instance in listed if marks.owns(name, instance)]
+    return [instance for instance in listed if ownership.owns(name, instance)]
 
 
 def _delete_instance(api: Api, instance: Instance, volume_ids: list[str]) -> None:
     # Without `volume_ids`, Verda would put the OS volume in the trash, kept or not.
-    body = {"action": "delete", "id": instance.id, "volume_ids": volume_ids}
+    body: dict[str, object] = {"action": "delete", "id": instance.id, "volume_ids": volume_ids}
+    body |= {"delete_permanently": True} if volume_ids else {}
     try:
-        answer = api.call(
-            "PUT", "instances", json=body | ({"delete_permanently": True} if volume_ids else {})
-        )
+        answer = api.call("PUT", "instances", json=body)
     except Refused as refusal:
-        if refusal.status != 404 and not any(words in refusal.what for words in _HARMLESS):
+        if refusal.status != 404 and not any(words in refusal.message for words in _HARMLESS):
             raise
     else:
         if answer.status_code == 207 and not any(words in answer.text for words in _HARMLESS):
@@ -178,8 +173,8 @@ def _trash(api: Api) -> list[Volume]:
 def _empty_trash(api: Api, name: str, discard: bool) -> None:
     """A delete in the console leaves the volume there. A kept one can still be restored, so it stays."""
     for _ in polls(20):
-        trash = [volume for volume in _trash(api) if marks.owns(name, volume)]
-        if not (doomed := [volume for volume in trash if discard or not marks.is_kept(volume)]):
+        trash = [volume for volume in _trash(api) if ownership.owns(name, volume)]
+        if not (doomed := [volume for volume in trash if discard or not ownership.is_kept(volume)]):
             return
         for volume in doomed:
             api.delete(f"volumes/{volume.id}", {"is_permanent": True})
@@ -187,7 +182,9 @@ def _empty_trash(api: Api, name: str, discard: bool) -> None:
     raise ProviderError(what, "Delete it for good in Verda's console.")
 
 
-def _as_offer(instance: Instance | None, volume: Volume | None) -> Offer:
+def _as_offer(name: str, live: list[Instance], disks: list[Volume]) -> Offer:
+    instance = next((instance for instance in live if ownership.owns(name, instance)), None)
+    volume = next((volume for volume in disks if ownership.owns(name, volume)), None)
     placed = instance or volume
     return Offer(
         provider=NAME,
@@ -200,3 +197,30 @@ def _as_offer(instance: Instance | None, volume: Volume | None) -> Offer:
             "volume": (volume.base_hourly_cost if volume else None) or Decimal(0),
         },
     )
+
+
+def project_of(api: Api) -> str | None:
+    """Only the journal names it. That is in beta, and empty until the project's first machine or volume."""
+    with contextlib.suppress(ProviderError):
+        return next((event.project_id for event in api.page("journal", Event, pageSize=1)[0]), None)
+    return None
+
+
+def account_of_key() -> dict[str, str]:
+    api = Api.launcher()
+    found = {"client": _client(api), "currency": api.one("balance", Balance).currency}
+    return found | ({"project": project} if (project := project_of(api)) else {})
+
+
+def require_same_account(api: Api, offer: Offer) -> None:
+    """Another project's credential also finds nothing, which must not be taken for "gone"."""
+    if offer.place.get("client") in (None, _client(api)):
+        return
+    project = offer.place.get("project")
+    if project is None or project != project_of(api):
+        what = "this run was launched with another credential, and this one may be of another Verda project"
+        raise ProviderError(what, f"Set one of the project {project}." if project else "Set the first one.")
+
+
+def _client(api: Api) -> str:
+    return hashlib.sha256(api.credential.id.encode()).hexdigest()[:12]

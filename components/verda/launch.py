@@ -1,45 +1,47 @@
-"""Buying one instance, once."""
+"""Creates one instance. The request is never sent twice."""
 
 import contextlib
 from typing import Any
 
 from dayfly.components.failures import Refused
-from dayfly.components.verda import credentials, inventory, marks, sightings
+from dayfly.components.verda import credentials, inventory, ownership, status
 from dayfly.components.verda.api import Api, polls
-from dayfly.components.verda.refusals import NO_HOST, SOLD_OUT, TOO_DEAR, refusal
-from dayfly.components.verda.shelf import Shelf
+from dayfly.components.verda.availability import Availability
 from dayfly.components.verda.wire import Named
-from dayfly.errors import ProviderError
+from dayfly.errors import ProviderError, Refusal
 from dayfly.market.cost import usd, volume_rate
-from dayfly.record.formats import Intent
+from dayfly.record.formats import AttemptRequest
 
 _LATE_SECONDS = 30  # for an instance to show up after its create's answer was lost
 _PLACING_SECONDS = 180
 _PLACING = ("new", "ordered", "validating")
 
 
-def recheck(api: Api, intent: Intent) -> None:
+def recheck(api: Api, request: AttemptRequest) -> None:
     """The offer may be hours old."""
-    offer, shelf = intent.offer, Shelf(api)
-    kind = next((kind for kind in shelf.types if kind.instance_type == offer.instance_type), None)
-    price = shelf.in_stock(kind, offer.market).get(offer.region) if kind else None
+    offer, available = request.offer, Availability(api)
+    kind = next((kind for kind in available.types if kind.instance_type == offer.instance_type), None)
+    price = available.in_stock(kind, offer.market).get(offer.region) if kind else None
     if price is None:
-        raise ProviderError(f"{offer.market} {offer.instance_type} in {offer.region} {SOLD_OUT}")
+        what = f"{offer.market} {offer.instance_type} in {offer.region} is sold out at Verda"
+        raise ProviderError(what, code="capacity_unavailable")
     if "volume" in offer.rates:
-        price += volume_rate(shelf.volume_usd_gb_month, offer.disk_gb or 0)
-    if intent.max_hourly_usd is not None and usd(price) > usd(intent.max_hourly_usd):
-        limit = usd(intent.max_hourly_usd)
-        raise ProviderError(f"Verda now asks ${usd(price)} an hour with the volume, {TOO_DEAR} ${limit}")
+        price += volume_rate(available.volume_usd_gb_month, offer.disk_gb or 0)
+    if request.max_hourly_usd is not None and usd(price) > usd(request.max_hourly_usd):
+        limit = usd(request.max_hourly_usd)
+        what = f"Verda now asks ${usd(price)} an hour with the volume, over the limit of ${limit}"
+        raise ProviderError(what, code="price_limit")
 
 
 def require_one_project(name: str) -> None:
     """A machine whose credential is of another project would never find itself."""
     credential = credentials.machine()
     if credential and not any(
-        marks.owns(name, s) for s in Api(credential).every("scripts", Named, name=name)
+        ownership.owns(name, s) for s in Api(credential).every("scripts", Named, name=name)
     ):
         what = f"{credentials.MACHINE}_* belongs to another Verda project"
-        raise ProviderError(what, "Make it in the project of the launcher's credential.")
+        hint = "Make it in the project of the launcher's credential."
+        raise ProviderError(what, hint, code="credentials_rejected")
 
 
 def kept_volume(api: Api, kept_name: str) -> str:
@@ -61,7 +63,7 @@ def buy(api: Api, name: str, request: dict[str, Any]) -> str:
     try:
         identifier = api.create("instances", request)
     except ProviderError as error:
-        if not isinstance(error, Refused) or (error.status >= 500 and not refusal(error.what)):
+        if not isinstance(error, Refused) or (error.status >= 500 and error.code is None):
             _await_listing(api, name)
         raise
     for _ in polls(_PLACING_SECONDS):
@@ -69,9 +71,11 @@ def buy(api: Api, name: str, request: dict[str, Any]) -> str:
             instance = next((i for i in inventory.instances(api, name) if i.id == identifier), None)
         except ProviderError:
             continue  # it is bought, and an error now would only throw it away
-        if instance and instance.status in sightings.FAILED:
-            said = [event.error_message for event in sightings.journal(api, instance) if event.error_message]
-            raise ProviderError(f"{NO_HOST} the instance: {', '.join([instance.status, *said])}")
+        if instance and instance.status in status.FAILED:
+            said = [event.error_message for event in status.journal(api, instance) if event.error_message]
+            why = ", ".join([instance.status, *said])
+            code: Refusal = "quota_exceeded" if "quota" in why.lower() else "capacity_unavailable"
+            raise ProviderError(f"Verda could not set up the instance: {why}", code=code)
         if instance.status not in _PLACING if instance else _is_gone(api, name):
             break
     return identifier

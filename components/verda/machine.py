@@ -1,4 +1,4 @@
-"""The instance, its OS volume and its startup script, as dynamic resources. A helper boots a kept volume."""
+"""The instance, its OS volume and its startup script, as dynamic resources."""
 
 import shlex
 from dataclasses import replace
@@ -6,7 +6,6 @@ from functools import partial
 from importlib import resources
 from typing import Any
 
-import pulumi
 from pulumi import dynamic
 
 from dayfly.cloud_init.render import Guest
@@ -18,13 +17,14 @@ from dayfly.components.machine import (
     guest_sh,
     key_that_nobody_holds,
     plain_errors,
+    sending_error_code,
 )
-from dayfly.components.verda import credentials, inventory, launch, marks
+from dayfly.components.verda import credentials, inventory, launch, ownership
 from dayfly.components.verda.api import POLL_SECONDS, Api, polls
 from dayfly.components.verda.inventory import VerdaInventory
-from dayfly.components.verda.traits import VerdaOptions, ssh_key_id
+from dayfly.components.verda.options import VerdaOptions, ssh_key_id
 from dayfly.errors import ProviderError
-from dayfly.record.formats import Intent
+from dayfly.record.formats import AttemptRequest
 
 _REMOVAL_SECONDS, _ERROR_SECONDS = 900, 30
 
@@ -34,34 +34,30 @@ class VerdaMachine(Machine):
         with plain_errors():
             guest = _guest(args)
         super().__init__(args)
-        name, child = args.name, pulumi.ResourceOptions(parent=self)
-        intent = args.intent.apply(lambda known: known.model_dump_json())
-        label = {"machine": name, "label": args.tags.apply(marks.label)}
+        request = args.request.apply(lambda known: known.model_dump_json())
+        label = {"machine": args.name, "label": args.tags.apply(ownership.label)}
         # On a kept volume the first unit wakes too, and while it is active, starting it again does nothing.
-        wrap = partial(systemd_script, unit=name) if args.kept else systemd_script
+        wrap = partial(systemd_script, unit=args.name) if args.kept else systemd_script
         text = args.script(guest, wrap, with_keys=True)
-        self.script = StartupScript(StartupScriptProvider(), name, label | {"script": text}, child)
+        self.script = self.dynamic_child(StartupScriptProvider(), label | {"script": text})
         # Verda refuses a create without a key.
-        key_id = ssh_key_id(args.need.options)
-        self.key = None if key_id else SshKey(SshKeyProvider(), name, label, child)
+        key_id = ssh_key_id(args.job.options)
+        self.key = None if key_id else self.dynamic_child(SshKeyProvider(), label)
         self.volume = None
+        props: dict[str, Any]
         if args.kept is None:
-            props = {"intent": intent, "size_gb": args.offer.disk_gb, "location": args.offer.region}
-            self.volume = OsVolume(OsVolumeProvider(), name, props, child)
-        self.instance = Instance(
-            InstanceProvider(),
-            name,
-            {
-                "intent": intent,
-                "instance_type": args.offer.instance_type,
-                "tags": args.tags,
-                "script": self.script.id,
-                "ssh_key": self.key.id if self.key else key_id,
-                "os_volume": self.volume.id if self.volume else None,
-                "kept": args.kept.name if args.kept else None,
-            },
-            child,
-        )
+            props = {"intent": request, "size_gb": args.offer.disk_gb, "location": args.offer.region}
+            self.volume = self.dynamic_child(OsVolumeProvider(), props)
+        props = {
+            "intent": request,
+            "instance_type": args.offer.instance_type,
+            "tags": args.tags,
+            "script": self.script.id,
+            "ssh_key": self.key.id if self.key else key_id,
+            "os_volume": self.volume.id if self.volume else None,
+            "kept": args.kept.name if args.kept else None,
+        }
+        self.instance = self.dynamic_child(InstanceProvider(), props)
         self.instance_id = self.instance.id
         self.register_outputs({"instance_id": self.instance_id})
 
@@ -85,23 +81,8 @@ def _guest(args: MachineArgs[VerdaOptions]) -> Guest:
     return guest
 
 
-class StartupScript(dynamic.Resource, module="dayfly/verda", name="StartupScript"):
-    pass
-
-
-class SshKey(dynamic.Resource, module="dayfly/verda", name="SshKey"):
-    pass
-
-
-class OsVolume(dynamic.Resource, module="dayfly/verda", name="OsVolume"):
-    pass
-
-
-class Instance(dynamic.Resource, module="dayfly/verda", name="Instance"):
-    pass
-
-
 class StartupScriptProvider(FixedProvider):
+    @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         made = Api.launcher().create("scripts", {"name": props["label"], "script": props["script"]})
         return dynamic.CreateResult(made, {"machine": props["machine"]})
@@ -111,6 +92,7 @@ class StartupScriptProvider(FixedProvider):
 
 
 class SshKeyProvider(FixedProvider):
+    @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         made = Api.launcher().create("ssh-keys", {"name": props["label"], "key": key_that_nobody_holds()})
         return dynamic.CreateResult(made, {"machine": props["machine"]})
@@ -123,22 +105,23 @@ class OsVolumeProvider(FixedProvider):
     """Verda makes an OS volume only along with its instance. It can outlive that, so it is deleted here."""
 
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        return dynamic.CreateResult(_intent(props).name, {"intent": props["intent"]})
+        return dynamic.CreateResult(_attempt_request(props).name, {"intent": props["intent"]})
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        _remove(_intent(_props))
+        _remove(_attempt_request(_props))
 
 
 class InstanceProvider(FixedProvider):
+    @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        api, intent, tags = Api.launcher(), _intent(props), marks.tags(props["tags"])
-        offer, spot = intent.offer, intent.offer.market == "spot"
+        api, request, tags = Api.launcher(), _attempt_request(props), ownership.tags(props["tags"])
+        offer, spot = request.offer, request.offer.market == "spot"
         if offer.ends_itself:
-            launch.require_one_project(intent.name)
-        request = {
+            launch.require_one_project(request.name)
+        body = {
             "instance_type": offer.instance_type,
             "location_code": offer.region,
-            "hostname": intent.name,
+            "hostname": request.name,
             "description": f"dayfly run {props['tags']['dayfly-run']}",
             "ssh_key_ids": [props["ssh_key"]],
             "startup_script_id": props["script"],
@@ -147,40 +130,40 @@ class InstanceProvider(FixedProvider):
             "tags": tags,
         }
         if props.get("kept"):  # with a volume as the image, Verda refuses `os_volume`
-            request["image"] = launch.kept_volume(api, props["kept"])
+            body["image"] = launch.kept_volume(api, props["kept"])
         else:
             volume = {"name": props["os_volume"], "size": offer.disk_gb, "tags": tags}
             if spot:  # without a credential, it may be waiting, powered off, for its volume to be kept
                 volume["on_spot_discontinue"] = "delete_permanently" if offer.ends_itself else "keep_detached"
-            request |= {"image": offer.place["image"], "os_volume": volume}
-        launch.recheck(api, intent)
+            body |= {"image": offer.place["image"], "os_volume": volume}
+        launch.recheck(api, request)
         outputs = {"intent": props["intent"], "run": props["tags"]["dayfly-run"]}
-        return dynamic.CreateResult(launch.buy(api, intent.name, request), outputs)
+        return dynamic.CreateResult(launch.buy(api, request.name, body), outputs)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        intent = _intent(_props)
-        # One that is still here and off was not settled, so the store may be down and the outputs only here.
-        sighting = VerdaInventory().look(intent)
-        if sighting and sighting.unmarked:
-            VerdaInventory().keep(intent, _props["run"])
-        _remove(intent)
+        request = _attempt_request(_props)
+        # If it is off and its attempt has not ended, the store may be down and the outputs only on its disk.
+        observed = VerdaInventory().status_of(request)
+        if observed and observed.untagged:
+            VerdaInventory().keep(request, _props["run"])
+        _remove(request)
 
 
-def _intent(props: dict[str, Any]) -> Intent:
-    return Intent.model_validate_json(props["intent"])
+def _attempt_request(props: dict[str, Any]) -> AttemptRequest:
+    return AttemptRequest.model_validate_json(props["intent"])
 
 
-def _remove(intent: Intent) -> None:
+def _remove(request: AttemptRequest) -> None:
     found, failures = VerdaInventory(), 0
     for _ in polls(_REMOVAL_SECONDS):
         try:
-            sighting = found.look(intent)
-            if sighting is None or sighting.state in ("gone", "kept"):
+            observed = found.status_of(request)
+            if observed is None or observed.state in ("gone", "kept"):
                 return
-            found.remove(intent)
+            found.remove(request)
             failures = 0
         except ProviderError:
             failures += 1
             if failures * POLL_SECONDS > _ERROR_SECONDS:
                 raise
-    raise ProviderError(f"{intent.name} is still there after it was told to go", "Try again.")
+    raise ProviderError(f"{request.name} is still there after it was told to go", "Try again.")

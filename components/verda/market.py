@@ -4,13 +4,19 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from dayfly.components.contract import LivePrices
 from dayfly.components.failures import login_as_usage
 from dayfly.components.verda.api import Api
-from dayfly.components.verda.shelf import gpu_of, is_arm, is_confidential
-from dayfly.components.verda.traits import NAME, TRAITS
+from dayfly.components.verda.availability import gpu_of, is_usable
+from dayfly.components.verda.options import MARKETS, NAME
 from dayfly.components.verda.wire import InstanceType, Memory, Stock
-from dayfly.market.gpus import GPUS
 from dayfly.market.listing import Answer, Listing, Wanted, today
+
+
+class VerdaPrices(LivePrices):
+    def stock(self, wanted: Wanted) -> Answer:
+        with login_as_usage():
+            return Answer(tuple(_listings(Api.launcher(), wanted)))
 
 
 class _Cpu(BaseModel):
@@ -22,28 +28,20 @@ class _Type(InstanceType):
     memory: Memory = Memory()
 
 
-def stock(wanted: Wanted) -> Answer:
-    with login_as_usage():
-        return Answer(tuple(_listings(Api.launcher(), wanted)))
-
-
 def _listings(api: Api, wanted: Wanted) -> Iterator[Listing]:
     types = api.every("instance-types", _Type, currency="usd")
-    for market in filter(wanted.has_market, TRAITS.markets):
+    for market in filter(wanted.has_market, MARKETS):
         spot = market == "spot"
         places = api.every("instance-availability", Stock, is_spot=spot)
         free = {place.location_code: place.availabilities for place in places}
-        for kind in types:
-            gpu = gpu_of(kind) or ""
-            if gpu not in GPUS or is_arm(kind) or is_confidential(kind):
-                continue
+        for kind in filter(is_usable, types):
             # A location with nothing free may be missing from the stock.
             for region in sorted({*free, *(local.location_code for local in kind.location_prices or ())}):
                 if price := kind.price(region, spot):
                     yield Listing(
                         provider=NAME,
                         instance_type=kind.instance_type,
-                        gpu=gpu,
+                        gpu=gpu_of(kind) or "",
                         gpu_count=kind.gpu.number_of_gpus,
                         vcpus=kind.cpu.number_of_cores,
                         memory_gib=kind.memory.size_in_gigabytes or None,

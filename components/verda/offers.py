@@ -2,48 +2,50 @@
 
 from decimal import Decimal
 
-from dayfly.components import listed
-from dayfly.components.contract import Need
-from dayfly.components.verda import credentials
-from dayfly.components.verda.shelf import Shelf, gpu_of, is_arm, is_confidential, opened, preferred, vram_gb
-from dayfly.components.verda.traits import NAME, TRAITS, VerdaOptions
+from dayfly.components import pricing
+from dayfly.components.model import JobRequest
+from dayfly.components.verda import availability, credentials
+from dayfly.components.verda.availability import Availability, gpu_of, is_arm, is_confidential, is_usable
+from dayfly.components.verda.options import MARKETS, NAME, VerdaOptions
 from dayfly.components.verda.wire import InstanceType
 from dayfly.errors import NoOfferError, UsageError, suggest
 from dayfly.market.cost import volume_rate
 from dayfly.market.gpus import GPUS
 from dayfly.market.listing import today
 from dayfly.market.offer import Offer
+from dayfly.record.formats import AttemptRequest
 from dayfly.spec.model import JobSpec
 
 IMAGE_GB, MIN_DISK_GB = 100, 50
 _LISTED_USD_GB_MONTH = Decimal("0.20")
 
 
-def offers(need: Need[VerdaOptions]) -> list[Offer]:
-    disk_gb = listed.disk_gb(need, IMAGE_GB)
+def offers(job: JobRequest[VerdaOptions]) -> list[Offer]:
+    disk_gb = pricing.disk_gb(job, IMAGE_GB)
     if disk_gb < MIN_DISK_GB:
         what = f"Verda's images need a disk of at least {MIN_DISK_GB}GB"
         raise UsageError(what, "Raise `disk`, or leave it out.")
-    if need.offline or credentials.launcher() is None:
-        return _from_catalog(need, disk_gb)
-    with opened() as shelf:
-        return _live(shelf, need, disk_gb)
+    if job.offline or credentials.launcher() is None:
+        return _from_catalog(job, disk_gb)
+    with availability.live() as available:
+        return _live(available, job, disk_gb)
 
 
-def _live(shelf: Shelf, need: Need[VerdaOptions], disk_gb: int) -> list[Offer]:
-    spec, chosen, wanted = need.spec, need.options.host_image, " or ".join(need.spec.gpu)
-    kinds = _fitting(shelf.types, spec)
-    _check_type(need, [kind.instance_type for kind in kinds])
-    kinds = [kind for kind in kinds if need.options.instance_type in (None, kind.instance_type)]
+def _live(available: Availability, job: JobRequest[VerdaOptions], disk_gb: int) -> list[Offer]:
+    spec, chosen, wanted = job.spec, job.options.host_image, " or ".join(job.spec.gpu)
+    kinds = _fitting(available.types, spec)
+    _check_type(job, [kind.instance_type for kind in kinds])
+    kinds = [kind for kind in kinds if job.options.instance_type in (None, kind.instance_type)]
     stock = [
         (kind, market, region, price)
         for kind in kinds
-        for market in TRAITS.markets
-        for region, price in shelf.in_stock(kind, market).items()
+        for market in MARKETS
+        for region, price in available.in_stock(kind, market).items()
     ]
     in_market = [row for row in stock if row[1] in spec.markets]
     if not stock:
-        hint = f"In stock now: {in_stock_now(shelf) or 'no GPU at all'}. Try later, or list several in `gpu`."
+        others = in_stock_now(available) or "no GPU at all"
+        hint = f"In stock now: {others}. Try later, or list several in `gpu`."
         raise NoOfferError(f"verda has {wanted} in stock in no location", hint)
     if not in_market:
         raise NoOfferError(f"verda has no {spec.market} {wanted} in stock", f"It has one {stock[0][1]}.")
@@ -52,7 +54,7 @@ def _live(shelf: Shelf, need: Need[VerdaOptions], disk_gb: int) -> list[Offer]:
         hint = f"It is in stock in {', '.join(sorted({row[2] for row in in_market}))}; see `regions`."
         raise NoOfferError(f"verda has no {wanted} in stock in {', '.join(spec.regions)}", hint)
     stocked = {kind.instance_type: kind for kind, *_ in allowed}
-    images = {name: shelf.image(kind, chosen) for name, kind in stocked.items()}
+    images = {name: available.image(kind, chosen) for name, kind in stocked.items()}
     if not any(images.values()):
         which = f"the host_image `{chosen}`" if chosen else "any CUDA and Docker image that dayfly knows"
         hint = "Set `options.verda.host_image` to an image that Verda's console offers for that type."
@@ -66,7 +68,7 @@ def _live(shelf: Shelf, need: Need[VerdaOptions], disk_gb: int) -> list[Offer]:
             gpu=gpu_of(kind),
             gpu_count=kind.gpu.number_of_gpus,
             disk_gb=disk_gb,
-            rates={"compute": price, "volume": volume_rate(shelf.volume_usd_gb_month, disk_gb)},
+            rates={"compute": price, "volume": volume_rate(available.volume_usd_gb_month, disk_gb)},
             ends_itself=credentials.machine() is not None,
             price_date=today(),
             place={"image": image},
@@ -76,20 +78,16 @@ def _live(shelf: Shelf, need: Need[VerdaOptions], disk_gb: int) -> list[Offer]:
     ]
 
 
-def in_stock_now(shelf: Shelf) -> str:
+def in_stock_now(available: Availability) -> str:
     """Each GPU and count that a job could have, at its lowest price."""
     least: dict[str, tuple[Decimal, str]] = {}
-    for kind in filter(_is_usable, shelf.types):
-        for market in TRAITS.markets:
-            for price in shelf.in_stock(kind, market).values():
+    for kind in filter(is_usable, available.types):
+        for market in MARKETS:
+            for price in available.in_stock(kind, market).values():
                 shape = f"{gpu_of(kind)}:{kind.gpu.number_of_gpus}"
                 least[shape] = min(least.get(shape, (price, market)), (price, market))
     ranked = sorted(least.items(), key=lambda item: item[1])
     return ", ".join(f"{shape} (${price} {market})" for shape, (price, market) in ranked)
-
-
-def _is_usable(kind: InstanceType) -> bool:
-    return gpu_of(kind) in GPUS and not is_arm(kind) and not is_confidential(kind)
 
 
 def _fitting(types: list[InstanceType], spec: JobSpec) -> list[InstanceType]:
@@ -98,28 +96,28 @@ def _fitting(types: list[InstanceType], spec: JobSpec) -> list[InstanceType]:
         if gpu in GPUS:
             return any(request.accepts(gpu, count) for request in spec.gpu_requests)
         by_size = (r for r in spec.gpu_requests if r.name is None and r.count == count)
-        return is_arm(kind) and any(vram_gb(kind) >= request.min_vram_gb for request in by_size)
+        return is_arm(kind) and any(availability.vram_gb(kind) >= request.min_vram_gb for request in by_size)
 
     wanted, fitting = " or ".join(spec.gpu), list(filter(fits, types))
-    if usable := list(filter(_is_usable, fitting)):
+    if usable := list(filter(is_usable, fitting)):
         return usable
     if fitting:
         why = "has an ARM processor" if is_arm(fitting[0]) else "is for confidential computing"
         what = f"verda sells {wanted} only as {fitting[0].instance_type}, which {why}"
         raise NoOfferError(what, "dayfly does not run on those. Ask for another `gpu`.")
-    shapes = {(gpu_of(kind) or "", kind.gpu.number_of_gpus) for kind in filter(_is_usable, types)}
-    raise listed.not_sold(NAME, spec, shapes)
+    shapes = {(gpu_of(kind) or "", kind.gpu.number_of_gpus) for kind in filter(is_usable, types)}
+    raise pricing.not_sold(NAME, spec, shapes)
 
 
-def _check_type(need: Need[VerdaOptions], fitting: list[str]) -> None:
-    name = need.options.instance_type
+def _check_type(job: JobRequest[VerdaOptions], fitting: list[str]) -> None:
+    name = job.options.instance_type
     if name and name not in fitting:
         raise UsageError(f"the instance_type `{name}` does not fit this job's `gpu`", suggest(name, fitting))
 
 
-def _from_catalog(need: Need[VerdaOptions], disk_gb: int) -> list[Offer]:
-    rows = listed.matching(NAME, need.spec)
-    _check_type(need, [row.instance_type for row in rows])
+def _from_catalog(job: JobRequest[VerdaOptions], disk_gb: int) -> list[Offer]:
+    rows = pricing.matching_rows(NAME, job.spec)
+    _check_type(job, [row.instance_type for row in rows])
     return [
         Offer(
             provider=NAME,
@@ -132,8 +130,33 @@ def _from_catalog(need: Need[VerdaOptions], disk_gb: int) -> list[Offer]:
             rates={"compute": row.usd_hour, "volume": volume_rate(_LISTED_USD_GB_MONTH, disk_gb)},
             ends_itself=credentials.machine() is not None,
             price_date=row.as_of,
-            place={"image": need.options.host_image or preferred(row.gpu)[0]},
+            place={"image": job.options.host_image or availability.preferred_images(row.gpu)[0]},
         )
         for row in rows
-        if need.options.instance_type in (None, row.instance_type)
+        if job.options.instance_type in (None, row.instance_type)
     ]
+
+
+def recovery_offers(job: JobRequest[VerdaOptions], kept: AttemptRequest) -> list[Offer]:
+    """A recovery machine boots the kept volume, so it must be in that location. It needs no GPU."""
+    region = kept.offer.region
+    with availability.live() as available:
+        found = [
+            Offer(
+                provider=NAME,
+                region=region,
+                instance_type=kind.instance_type,
+                gpu=gpu_of(kind),
+                gpu_count=kind.gpu.number_of_gpus,
+                rates={"compute": price},
+                ends_itself=credentials.machine() is not None,
+                price_date=today(),
+                place={key: value for key, value in kept.offer.place.items() if key != "image"},
+            )
+            for kind in available.types
+            if not is_arm(kind) and not is_confidential(kind)
+            if (price := available.in_stock(kind, "on-demand").get(region))
+        ]
+    if not found:
+        raise NoOfferError(f"verda has no machine in stock in {region}, where the volume is", "Try later.")
+    return found

@@ -34,7 +34,7 @@ class Resource(BaseModel):
     tags: list[Tag] | None = None
 
     @property
-    def marks(self) -> dict[str, str]:
+    def tag_values(self) -> dict[str, str]:
         return {tag.key: tag.value or "" for tag in self.tags or ()}
 
 

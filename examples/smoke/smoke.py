@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from dayfly.record import formats, stores
-from dayfly.stacks import observing
+from dayfly.stacks.attempts import status
 
 JOB = str(Path(__file__).with_name("job.yaml"))
 END_SECONDS = 900  # GPU machines take minutes to go after their bill has ended
@@ -36,14 +36,14 @@ def expect(holds: bool, claim: str) -> None:
 
 def wait_unattended(run: str) -> None:
     record = stores.find(run)
-    intent, finished = record.intents()[-1], None
+    request, finished = record.requests()[-1], None
     while True:
-        state, sighting = observing.observe(record)
-        finished = finished or (state.tries[-1].result and time.monotonic())
-        gone = sighting is None or sighting.state == "gone"
+        state, observed = status.observe(record)
+        finished = finished or (state.attempts[-1].result and time.monotonic())
+        gone = observed is None or observed.state == "gone"
         if (
             gone
-            or formats.now() > intent.deadline
+            or formats.now() > request.deadline
             or (finished and time.monotonic() > finished + END_SECONDS)
         ):
             return expect(gone, "the machine ended its own bill")

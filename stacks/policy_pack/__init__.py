@@ -9,7 +9,7 @@ from dayfly.plan import policy
 from dayfly.spec import load
 from dayfly.spec.document import Document, as_text
 from dayfly.spec.policy import NAME, VARIABLE, Policy, policy_files
-from dayfly.stacks import policing
+from dayfly.stacks.prepare.policy import of_offer, of_spec, of_store
 
 FOLDER = Path(__file__).parent
 RUN_TYPE = "pulumi-python:dynamic/dayfly:Run"  # every machine of a job depends on it
@@ -18,22 +18,20 @@ _CONFIG = "--policy-pack-config"
 
 def violations(request_json: str, config: Mapping[str, Any]) -> list[str]:
     """Of a `Run`: its spec, its store, and every offer that it may fall back on."""
-    from dayfly.stacks.resources import Request
+    from dayfly.stacks.resources import RunRequest
 
-    request = Request.model_validate_json(request_json)
+    request = RunRequest.model_validate_json(request_json)
     spec = request.spec
     assert spec.storage
     try:
         policies = _policies(config, Path(spec.workdir))
-        breaches = policing.of_spec(policies, spec)
-        breaches += policing.of_store(policies, spec.storage, spec.storage.region)[0]
+        breaches = of_spec(policies, spec)
+        breaches += of_store(policies, spec.storage, spec.storage.region)[0]
     except DayflyError as error:
         return [str(error)]
     for offer in request.offers:
         seen = {(one.rule, one.file) for one in breaches}
-        breaches += [
-            one for one in policing.of_offer(policies, spec, offer) if (one.rule, one.file) not in seen
-        ]
+        breaches += [one for one in of_offer(policies, spec, offer) if (one.rule, one.file) not in seen]
     return [str(one) for one in breaches + policy.of_cost(policies, spec.limits, request.offers)]
 
 

@@ -9,8 +9,8 @@ from pulumi_policy import (
     ResourceValidationPolicy,
 )
 
-from dayfly.spec.descriptions import descriptions
 from dayfly.spec.policy import Rules
+from dayfly.spec.section import descriptions
 from dayfly.stacks.policy_pack import RUN_TYPE, violations
 
 

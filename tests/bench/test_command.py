@@ -7,15 +7,15 @@ import pytest
 
 from dayfly.cli import main
 from dayfly.components.local import offers as local_offers
-from dayfly.record import bench, names
+from dayfly.record import bench, run_ids
 from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
 from dayfly.report.reliability import SAVE_METRIC
 from dayfly.spec.model import Location
-from dayfly.stacks.benching import lineup, running
-from dayfly.stacks.sweeping.running import Sweep
-from dayfly.trainer.agent import environment
-from dayfly.trainer.agent.volume import Volume
+from dayfly.stacks.commands.bench.plan import Request, built_in, plan_bench
+from dayfly.stacks.commands.sweep.run import Sweep
+from dayfly.trainer.agent.job import environment
+from dayfly.trainer.agent.machine import Machine
 from tests.bench.made import result
 from tests.harness import dayfly, log_of, wait_for
 from tests.stacks.test_sweep import OneAtATime
@@ -56,7 +56,7 @@ def command(workdir, monkeypatch, capsys):
         assert left.value.code == expect, out + err
         return json.loads(out) if "--json" in arguments else out + err
 
-    monkeypatch.setattr(running, "Sweep", sweep)
+    monkeypatch.setattr("dayfly.stacks.commands.bench.run.Sweep", sweep)
     return call
 
 
@@ -71,7 +71,7 @@ def job(workdir):
 
 def planned(tmp_path, request, **options):
     (empty := tmp_path / "empty").mkdir(exist_ok=True)
-    return lineup.plan(request, request.job or lineup.built_in(empty), preflight=False, **options)
+    return plan_bench(request, request.job or built_in(empty), preflight=False, **options)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_nothing_is_left_unwatched_that_cannot_end_its_bill(command, monkeypatch
 
 def test_each_gpu_gets_a_short_run_that_uploads_nothing_and_one_computer_takes_turns(tmp_path, workdir):
     (workdir / "private.txt").touch()
-    plan = planned(tmp_path, lineup.Request(overrides={"provider": ["local"], "gpu": ["L4", "H100"]}))
+    plan = planned(tmp_path, Request(overrides={"provider": ["local"], "gpu": ["L4", "H100"]}))
     assert [point.plan.spec.gpu for point in plan.points] == [("L4:1",), ("H100:1",)]
     first = plan.points[0].plan
     assert (plan.parallel, first.contents.workdir.files, first.spec.limits.duration) == (1, {}, 1800)
@@ -120,15 +120,15 @@ def test_each_gpu_gets_a_short_run_that_uploads_nothing_and_one_computer_takes_t
 
 
 def test_a_canary_is_on_spot_and_outlasts_reclaims(tmp_path, workdir):
-    spec = planned(tmp_path, lineup.Request(canary_seconds=72 * 3600)).points[0].plan.spec
+    spec = planned(tmp_path, Request(canary_seconds=72 * 3600)).points[0].plan.spec
     assert (spec.market, spec.limits.duration, spec.limits.attempts) == ("spot", 72 * 3600, 1000)
 
 
 def test_a_rented_machine_installs_the_pinned_torch_before_its_probe(tmp_path, workdir):
-    spec = planned(tmp_path, lineup.Request()).points[0].plan.spec
-    steps = environment._in_venv(spec, "nvidia", Volume(tmp_path), {}, {}, reuse_packages=False)
+    spec = planned(tmp_path, Request()).points[0].plan.spec
+    steps = environment._in_venv(spec, "nvidia", Machine(tmp_path), {}, {}, reuse_packages=False)
     assert [step.name for step in steps[1:]] == ["installing the recipe", environment.PROBE, "the bench"]
-    assert steps[1].command[-1].endswith("recipes/requirements.txt")
+    assert steps[1].argv[-1].endswith("recipes/requirements.txt")
 
 
 @pytest.mark.slow
@@ -146,14 +146,14 @@ def test_the_built_in_work_is_measured_and_recovers_from_a_forced_reclaim(store,
     assert stored.disk.bytes == stored.store.bytes == 2**20
     assert min(stored.first_step_seconds, stored.recovery.seconds, stored.recovery.lost_steps) > 0
     assert "resuming after step" in log_of(RunRecord(store, stored.run_id))
-    assert SAVE_METRIC not in RunRecord(store, stored.run_id).state().tries[0].result.metrics
+    assert SAVE_METRIC not in RunRecord(store, stored.run_id).state().attempts[0].result.metrics
     assert stored.missing == dict.fromkeys(
         ("gpu_utilization_percent", "peak_memory_bytes"), "there is no GPU"
     )
     assert run["result"]["workloads"][0]["gpu_utilization_percent"] is None
     assert {"python", "torch", "packages", "dayfly"} <= stored.software.keys()
     assert (stored.machine.hourly_usd, stored.usd) == (Decimal("3.6"), Decimal(run["usd"]))
-    assert not names.open_runs(store) and not list(home.glob("machines/*/"))
+    assert not run_ids.open_runs(store) and not list(home.glob("machines/*/"))
 
 
 @pytest.mark.slow
@@ -171,7 +171,7 @@ def test_a_job_that_has_become_slower_fails_the_check_and_stays_out_of_the_histo
 @pytest.mark.slow
 def test_a_job_loses_the_steps_after_its_checkpoint(command, job, store):
     (run,) = command(job, "--interrupt", "--json", "--set=bench.duration=3s")["runs"]
-    reached = RunRecord(store, run["run_id"]).state().tries[0].result.metrics["step"]
+    reached = RunRecord(store, run["run_id"]).state().attempts[0].result.metrics["step"]
     assert run["status"] == "succeeded"
     assert run["result"]["recovery"]["lost_steps"] == reached - 10 > 0
 

@@ -7,14 +7,14 @@ import pytest
 
 from dayfly.market.offer import Offer
 from dayfly.spec.model import JobSpec
-from dayfly.trainer.agent import environment
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.job import environment
+from dayfly.trainer.agent.machine import Machine
 
 
 def test_it_needs_no_c_compiler_on_the_machine(tmp_path):
     run = SimpleNamespace(spec=JobSpec.model_validate({"bench": {"kind": "speed"}}))
     offer = Offer(provider="p", region="r", instance_type="t", gpu="L4", gpu_count=1, rates={})
-    assert environment.steps(run, Volume(tmp_path), {}, False, offer)[-1].env["TORCH_DISABLE_NATIVE_JIT"]
+    assert environment.commands(run, Machine(tmp_path), {}, False, offer)[-1].env["TORCH_DISABLE_NATIVE_JIT"]
 
 
 @pytest.mark.slow

@@ -8,8 +8,9 @@ from dayfly.errors import StoreError
 from dayfly.record import bench
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent.bench import hardware, trail, transfers
+from dayfly.trainer.agent.bench import hardware, trail
 from dayfly.trainer.agent.health.readings import Load
+from dayfly.trainer.agent.machine import Machine
 from tests.bench.made import result
 
 
@@ -75,21 +76,20 @@ def test_lost_work_is_what_came_after_the_checkpoint(resumed, lost):
     assert trail.lost(kept, resumed) == pytest.approx(lost)
 
 
-def test_gpu_load_counts_only_within_the_timed_span(monkeypatch):
+def test_gpu_load_counts_only_within_the_timed_span(monkeypatch, tmp_path):
     loads = iter([[Load(0, 0, 9, 99)], [Load(0, 90, 5, 99), Load(1, 70, 6, 99)], [Load(0, None, None, None)]])
     times, gauge, done = iter([1, 2, 2, 3]), hardware.Gauge(), threading.Event()
     monkeypatch.setattr(done, "wait", lambda _: len(gauge.readings) == 4)
-    monkeypatch.setattr(hardware.sampling, "loads", lambda _: next(loads))
-    monkeypatch.setattr(hardware, "time", SimpleNamespace(time=lambda: next(times)))
-    gauge.keep_reading((), done)
+    monkeypatch.setattr(hardware.gpu_load, "loads", lambda *_: next(loads))
+    gauge.keep_reading(Machine(tmp_path, SimpleNamespace(wall=lambda: next(times))), (), done)
     assert gauge.between(2, 3) == {"gpu_utilization_percent": 80, "peak_memory_bytes": 6}
     assert gauge.between(3, 9) == {"gpu_utilization_percent": None, "peak_memory_bytes": None}
 
 
 def test_the_stores_probe_is_booked_as_egress_and_leaves_nothing(store, tmp_path, monkeypatch):
     file, booked = tmp_path / "file", []
-    assert transfers.of_disk(file, 2).bytes == file.stat().st_size == 2 * 2**20
-    found = transfers.of_store(store, "probe", file, lambda size: booked.append)
+    assert hardware.time_disk(file, 2).bytes == file.stat().st_size == 2 * 2**20
+    found = hardware.time_store(store, "probe", file, lambda size: booked.append)
     assert (sum(booked), len(found.read_bytes_per_second.values)) == (3 * found.bytes, 3)
 
     def fail(*_):
@@ -97,7 +97,7 @@ def test_the_stores_probe_is_booked_as_egress_and_leaves_nothing(store, tmp_path
 
     monkeypatch.setattr(store, "stream", fail)
     with pytest.raises(StoreError):
-        transfers.of_store(store, "probe", file, lambda size: booked.append)
+        hardware.time_store(store, "probe", file, lambda size: booked.append)
     assert not list(store.objects(""))
 
 

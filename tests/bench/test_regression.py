@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dayfly.record.bench import Repeats
-from dayfly.report import regression
+from dayfly.report import bench_regression
 from tests.bench.made import result
 
 
@@ -18,7 +18,7 @@ def alarms(history, noise, drop=0.0, jitter=0.02, trials=1000):
 
     def fails():
         earlier, new = [run() for _ in range(history)], run(1 - drop)
-        return new.median < regression.bounds(earlier, new)[1]
+        return new.median < bench_regression.bounds(earlier, new)[1]
 
     return sum(fails() for _ in range(trials)) / trials
 
@@ -28,9 +28,10 @@ def alarms(history, noise, drop=0.0, jitter=0.02, trials=1000):
     [(0.975, 1, 12.706), (0.99, 2, 6.965), (0.99, 3, 4.541), (0.995, 10, 3.169), (0.95, 21, 1.721)],
 )
 def test_quantiles_are_those_of_the_tables(chance, freedom, printed):
-    assert regression.student_t(chance, freedom) == pytest.approx(printed, abs=0.001)
+    assert bench_regression.student_t(chance, freedom) == pytest.approx(printed, abs=0.001)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("history", "noise", "jitter", "most"),
     [
@@ -45,6 +46,7 @@ def test_an_unchanged_machine_seldom_fails(history, noise, jitter, most):
     assert alarms(history, noise, jitter=jitter) <= most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("history", "noise", "drop"), [(1, 0.03, 0.4), (5, 0.03, 0.2), (20, 0.01, 0.1), (10, 0.1, 0.4)]
 )
@@ -53,7 +55,7 @@ def test_a_real_fall_is_found(history, noise, drop):
 
 
 def outcome(new, stored):
-    (verdict,) = regression.check([new], [*stored, new])
+    (verdict,) = bench_regression.check([new], [*stored, new])
     return verdict.outcome
 
 
@@ -81,17 +83,17 @@ def test_only_like_is_compared_with_like(other, said):
 
 def test_an_upgrade_that_slows_is_found_and_named():
     stored = [result(day, 100, software={"torch": "2.12"}) for day in range(5)]
-    (verdict,) = regression.check([result(9, 50, software={"torch": "2.13"})], stored)
+    (verdict,) = bench_regression.check([result(9, 50, software={"torch": "2.13"})], stored)
     assert (verdict.outcome, verdict.changed) == ("slower", ("torch 2.12 to 2.13",))
 
 
 def test_the_history_begins_at_an_accepted_run_and_holds_the_newest():
     stored = [*(result(day, 100) for day in range(30)), result(30, 50, accepted=True)]
     new = result(40, 50)
-    before, after = (regression.check([new], some)[0] for some in (stored[:-1], stored))
+    before, after = (bench_regression.check([new], some)[0] for some in (stored[:-1], stored))
     assert (before.outcome, before.runs, after.outcome, after.runs) == ("slower", 20, "ok", 1)
 
 
 def test_a_check_of_many_runs_shares_one_risk():
     stored, new = [result(day, 100) for day in range(3)], [result(day, 100) for day in range(5, 10)]
-    assert regression.check(new, stored)[0].floor < regression.check(new[:1], stored)[0].floor
+    assert bench_regression.check(new, stored)[0].floor < bench_regression.check(new[:1], stored)[0].floor

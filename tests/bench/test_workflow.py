@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from dayfly.cli import workflows
+from dayfly.cli.github import workflows
 from dayfly.cli.main import dayfly
 from dayfly.spec.model import JobSpec
 from tests.clouds.github.protocol import expanded, holds

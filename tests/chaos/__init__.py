@@ -1,1 +1,1 @@
-"""Seeded faults against the emulators. docs/chaos.md is the manual."""
+"""Seeded faults against the emulators. docs/dev/testing.md is the manual."""

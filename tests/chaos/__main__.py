@@ -1,4 +1,4 @@
-"""`make chaos`. See docs/chaos.md."""
+"""`make chaos`. See docs/dev/testing.md."""
 
 import contextlib
 import dataclasses

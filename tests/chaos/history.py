@@ -111,7 +111,7 @@ class History:
         if not self.commits:
             return []
         found, trees = [], []
-        index = record.store.get(record.key(f"attempts/{self.commits[-1].slot}/snapshots.json"))
+        index = record.store.get(record.key(f"attempts/{self.commits[-1].attempt_id}/snapshots.json"))
         for one in json.loads(index)["snapshots"] if index else ():
             try:
                 tree, _ = read_tree(

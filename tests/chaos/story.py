@@ -160,14 +160,14 @@ class Story:
         stage, witness, run_ids = self.stage, self.witness, [record.run_id for record in self._records()]
         unfinished = [run_id for run_id in run_ids if not witness.is_over(run_id)]
         wanted = [
-            one for one in unfinished if not {"result.json", "stop.json"} & witness.last_try(one).keys()
+            one for one in unfinished if not {"result.json", "stop.json"} & witness.last_attempt(one).keys()
         ]
         guests = [guest for guest in stage.booter.guests if wanted and self._seems_healthy(guest)]
         launching = (unfinished and stage.engine_runs()) or (wanted and self.site.is_starting_one())
         command = self._start("reap")
         self._await_commands(engines_too=True)
         self._note_outputs()
-        told = {name for one in wanted for name in (*witness.written[one], *witness.last_try(one))}
+        told = {name for one in wanted for name in (*witness.written[one], *witness.last_attempt(one))}
         if told & {"cancel.json", "stop.json"} and any(guest not in self.doomed for guest in guests):
             self._note("other", ["`reap` stopped a healthy run"])
         is_open = [run_id for run_id in run_ids if not witness.is_closed(run_id)]

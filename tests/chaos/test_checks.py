@@ -15,15 +15,15 @@ from dayfly.record import artifacts, sizes
 from dayfly.record.snapshots import index
 from dayfly.record.snapshots.writer import Writer
 from dayfly.trainer.agent.attempt import Attempt
-from dayfly.trainer.agent.journal import Journal
-from dayfly.trainer.agent.snapshots import starts
-from dayfly.trainer.agent.snapshots.committer import Committer
-from dayfly.trainer.agent.snapshots.observer import Observer
-from dayfly.trainer.agent.snapshots.restorer import Restorer
-from dayfly.trainer.agent.snapshots.scope import Scope
-from dayfly.trainer.agent.snapshots.snapshots import Snapshots
-from dayfly.trainer.agent.snapshots.starts import Start
+from dayfly.trainer.agent.snapshots import fallback
+from dayfly.trainer.agent.snapshots.commit import Committer
+from dayfly.trainer.agent.snapshots.exclusions import ExclusionRules
+from dayfly.trainer.agent.snapshots.fallback import RestorePoint
+from dayfly.trainer.agent.snapshots.manager import Snapshots
+from dayfly.trainer.agent.snapshots.restore import Restorer
+from dayfly.trainer.agent.snapshots.schedule import Schedule
 from dayfly.trainer.agent.stops import Stops
+from dayfly.trainer.agent.telemetry.journal import Journal
 from tests.chaos.plans import plain_plan
 from tests.chaos.scripted import scripted
 from tests.chaos.simulated.stage import EPOCH
@@ -33,22 +33,22 @@ _TEARS = {"plan": plain_plan(pause=30), "at": 75}  # between the two files of it
 
 
 def test_a_machine_that_the_inventory_overlooks_is_a_leak(tmp_path, monkeypatch):
-    look = DigitalOceanInventory.look
-    monkeypatch.setattr(DigitalOceanInventory, "look", lambda *a: look(*a) if _early() else None)
-    monkeypatch.setattr(DigitalOceanInventory, "tidy", lambda *_: None)
+    look = DigitalOceanInventory.status_of
+    monkeypatch.setattr(DigitalOceanInventory, "status_of", lambda *a: look(*a) if _early() else None)
+    monkeypatch.setattr(DigitalOceanInventory, "remove_free_resources", lambda *_: None)
     outcome = scripted(tmp_path, "digitalocean", "computer lost", unattended=True)
     assert "droplet 500000001 is still there" in outcome.findings["leaked"]
     assert "| **seeds with a leaked resource** | 1 | 1 |" in summary([outcome])
 
 
 def test_a_firewall_is_a_leak_though_it_is_free(tmp_path, monkeypatch):
-    monkeypatch.setattr(DigitalOceanInventory, "tidy", lambda *_: None)
+    monkeypatch.setattr(DigitalOceanInventory, "remove_free_resources", lambda *_: None)
     outcome = scripted(tmp_path, "digitalocean", "computer lost")
     assert any(finding.startswith("firewalls dayfly-") for finding in outcome.findings["leaked"])
 
 
 def test_a_job_that_starts_afresh_has_lost_its_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(starts, "first_choices", lambda _: [])
+    monkeypatch.setattr(fallback, "first_choices", lambda _: [])
     assert "was committed, and a job got an older tree" in _lost(tmp_path, "machine killed")
 
 
@@ -58,14 +58,16 @@ def test_a_deleted_upload_that_comes_back_is_a_tree_that_the_job_never_had(tmp_p
 
 
 def test_a_file_that_is_left_out_for_its_name_is_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr(Scope, "against", lambda _, path, __: path.endswith("notes") and "a draft")
+    monkeypatch.setattr(
+        ExclusionRules, "reason_to_exclude", lambda _, path, __: path.endswith("notes") and "a draft"
+    )
     lost = _lost(tmp_path)
     assert "is a tree that the job never had" in lost
     assert "its last snapshot differs in ['work/notes']" in lost
 
 
 def test_a_file_that_is_stored_and_not_delivered_is_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr(artifacts, "_with_the_rest", lambda outputs, *_: outputs)
+    monkeypatch.setattr(artifacts, "_with_other_areas", lambda outputs, *_: outputs)
     assert "its download is wrong in ['/workdir/notes', '/workdir/report']" in _lost(tmp_path)
 
 
@@ -73,7 +75,7 @@ def test_a_snapshot_that_the_teardown_deletes_is_lost(tmp_path, monkeypatch):
     def tidy(record, _state):
         record.store.delete_under(record.key("attempts/1/checkpoints"))
 
-    monkeypatch.setattr(sizes, "tidy", tidy)
+    monkeypatch.setattr(sizes, "delete_unused", tidy)
     lost = _lost(tmp_path)
     assert "was listed when a file of it was deleted" in lost
     assert "cannot be restored" in lost
@@ -90,7 +92,7 @@ def test_a_commit_that_names_a_missing_object_is_found(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_an_index_that_goes_back_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizes, "tidy", lambda record, _: index.commit(record, 1, index.Index()))
+    monkeypatch.setattr(sizes, "delete_unused", lambda record, _: index.commit(record, 1, index.Index()))
     assert "and the store has only older ones" in _lost(tmp_path)
 
 
@@ -108,7 +110,7 @@ def test_a_job_that_gets_a_torn_save_falls_back(tmp_path):
 
 def _with_a_stray_file(self, *arguments, finish=Restorer.finish):
     if self.fetched.start.is_fallback:
-        (self.volume.output / "stray").touch()
+        (self.machine.output / "stray").touch()
     return finish(self, *arguments)
 
 
@@ -117,7 +119,10 @@ def _with_a_stray_file(self, *arguments, finish=Restorer.finish):
     ("planted", "finding"),
     [
         ((Snapshots, "would_fall_back", lambda *_: False), "the run failed on a torn save"),
-        ((starts, "fallbacks", lambda *_: [Start(is_fallback=True)]), "fell back past the whole save"),
+        (
+            (fallback, "fallbacks", lambda *_: [RestorePoint(is_fallback=True)]),
+            "fell back past the whole save",
+        ),
         ((Restorer, "finish", _with_a_stray_file), "fell back to a tree that is no snapshot"),
         ((Journal, "say", lambda *_: None), "the log does not say so"),
     ],
@@ -130,7 +135,7 @@ def test_a_wrong_fallback_is_found(tmp_path, monkeypatch, planted, finding):
 
 @pytest.mark.slow
 def test_a_failed_try_that_pushes_a_good_snapshot_out_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(Committer, "_pinned", lambda _: [])
+    monkeypatch.setattr(Committer, "_protected", lambda _: [])
     plan = dataclasses.replace(_TEARS["plan"], logs=[("output/log", "appended", 2, 40)])
     assert "pushed out the save of step 1" in _lost(tmp_path, "machine killed", **_TEARS | {"plan": plan})
 
@@ -138,24 +143,24 @@ def test_a_failed_try_that_pushes_a_good_snapshot_out_is_found(tmp_path, monkeyp
 @pytest.mark.slow
 @pytest.mark.parametrize(("pause", "finding"), [(0.3, "the save of step 1"), (400, "in 5 minutes")])
 def test_a_snapshot_that_comes_late_is_found(tmp_path, monkeypatch, pause, finding):
-    monkeypatch.setattr(Observer, "is_due", False)
+    monkeypatch.setattr(Schedule, "is_due", False)
     (late,) = scripted(tmp_path, "runpod", plan=plain_plan(pause)).findings["late"]
     assert finding in late
 
 
 @pytest.mark.slow
 def test_a_crash_that_the_agent_survives_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(Observer, "capture", lambda _: 1 / 0)
+    monkeypatch.setattr(Schedule, "capture", lambda _: 1 / 0)
     assert "division by zero" in scripted(tmp_path, "runpod").findings["other"][0]
 
 
 def test_a_live_machine_that_is_taken_for_lost_runs_the_job_twice(tmp_path, monkeypatch):
-    look = RunPodInventory.look
+    look = RunPodInventory.status_of
 
-    def blind(self, intent):
-        return look(self, intent) if intent.slot > 1 or _early() else None
+    def blind(self, request):
+        return look(self, request) if request.attempt_id > 1 or _early() else None
 
-    monkeypatch.setattr(RunPodInventory, "look", blind)
+    monkeypatch.setattr(RunPodInventory, "status_of", blind)
     monkeypatch.setattr(Api, "delete_pod", lambda *_: None)
     monkeypatch.setattr(index, "superseded", lambda *_: False)
     monkeypatch.setattr(Stops, "read_record", lambda _: None)

@@ -59,7 +59,7 @@ class Snapshot:
 @dataclass(frozen=True)
 class Commit:
     at: float
-    slot: int
+    attempt_id: int
     snapshots: list
     is_late: bool  # the run had already given its machine up
 
@@ -75,8 +75,8 @@ def read_tree(get, place, uploaded):
     """The folders that a stored list of files stands for, from the bytes alone, and the objects it needs."""
     names = set()
 
-    def read(slot, folder, name):
-        names.add(name := key_of(f"attempts/{slot}/{folder}", name))
+    def read(attempt_id, folder, name):
+        names.add(name := key_of(f"attempts/{attempt_id}/{folder}", name))
         if (data := get(name)) is None:
             raise LookupError(f"{name!a} is not in the store")
         return data
@@ -134,9 +134,9 @@ class Witness:
                 if name in one.names:
                     run.damage.append(f"snapshot {one.number} was listed when a file of it was deleted")
 
-    def _committed(self, run_id, slot, listed):
+    def _committed(self, run_id, attempt_id, listed):
         run, written, snapshots = self.runs[run_id], self.written[run_id], []
-        if run.commits and slot < run.commits[-1].slot:  # a later attempt's index hides it
+        if run.commits and attempt_id < run.commits[-1].attempt_id:  # a later attempt's index hides it
             return
         for one in listed:
             place = one["trees"][0]
@@ -150,8 +150,11 @@ class Witness:
             snapshots.append(Snapshot(one["number"], tree, names, one["doubt"], one["state"] == "failed"))
             told = f"{one['state']}, save {one['save']}, doubt {one['doubt']!a}"
             self.log(f"INDEX snapshot {one['number']} has step {self.plan.step_of(tree)}: {told}")
-        is_late = f"attempts/{slot}/end.json" in written or f"attempts/{slot + 1}/intent.json" in written
-        run.commits.append(Commit(self.now(), slot, snapshots, is_late))
+        is_late = (
+            f"attempts/{attempt_id}/end.json" in written
+            or f"attempts/{attempt_id + 1}/intent.json" in written
+        )
+        run.commits.append(Commit(self.now(), attempt_id, snapshots, is_late))
 
     def lives_of(self, run_id):
         return [life for life in self.lives if life.run_id == run_id]
@@ -159,16 +162,16 @@ class Witness:
     def of_attempt(self, life):
         """What was written for the try in which this job ran, by name."""
         written = dict(self.written[life.run_id])
-        intents = (json.loads(data) for name, data in written.items() if _INTENT.fullmatch(name))
-        prefix = f"attempts/{max(one['slot'] for one in intents if one['number'] == life.attempt)}/"
+        requests = (json.loads(data) for name, data in written.items() if _INTENT.fullmatch(name))
+        prefix = f"attempts/{max(one['slot'] for one in requests if one['number'] == life.attempt)}/"
         return {name.removeprefix(prefix): data for name, data in written.items() if name.startswith(prefix)}
 
-    def last_try(self, run_id):
+    def last_attempt(self, run_id):
         """What was written for the run's newest try, by name."""
         parts = [(name.split("/", 2), data) for name, data in dict(self.written[run_id]).items()]
-        tries = [(int(path[1]), path[2], data) for path, data in parts if path[0] == "attempts"]
-        newest = max((slot for slot, _, _ in tries), default=0)
-        return {name: data for slot, name, data in tries if slot == newest}
+        attempts = [(int(path[1]), path[2], data) for path, data in parts if path[0] == "attempts"]
+        newest = max((attempt_id for attempt_id, _, _ in attempts), default=0)
+        return {name: data for attempt_id, name, data in attempts if attempt_id == newest}
 
     def noted_machines(self):
         objects = (item for written in self.written.values() for item in written.items())
@@ -176,7 +179,7 @@ class Witness:
 
     def is_over(self, run_id):
         """Whether the user or the job has had the last word, so that nothing waits to be resumed."""
-        result = json.loads(self.last_try(run_id).get("result.json", '{"status": "interrupted"}'))
+        result = json.loads(self.last_attempt(run_id).get("result.json", '{"status": "interrupted"}'))
         return "cancel.json" in self.written[run_id] or result["status"] != "interrupted"
 
     def is_closed(self, run_id):

@@ -7,9 +7,9 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from dayfly.cli.live import Live
 from dayfly.cli.main import main
 from dayfly.cli.options import flags
+from dayfly.cli.views.progress import Live
 from dayfly.record.formats import Heartbeat, now
 from tests.harness import Rehearsal, start_dayfly, wait_for
 from tests.tools import ROOT
@@ -51,7 +51,7 @@ def test_init_writes_a_valid_job_and_never_overwrites(cli, workdir):
     cli("init", "new/job")
     assert cli("validate", "new/job/job.yaml", "--json").json["provider"] == ["local"]
     (workdir / "train.py").write_text("mine")
-    assert "already has train.py" in cli("init", expect=2).err
+    assert "train.py" in cli("init", expect=2).err
     assert sorted(path.name for path in workdir.iterdir()) == ["new", "train.py"]
 
 
@@ -84,28 +84,29 @@ def test_preview_gives_the_price_and_the_upload_and_writes_nothing(cli, workdir,
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code", "says"),
+    ("arguments", "code", "named"),
     [
-        ([], 2, "Add --yes"),
-        (["--yes", "--set", "secrets=NOT_SET"], 2, "export NOT_SET="),
-        (["--yes", "--stack", "a/b"], 2, "cannot name a run"),
-        (["--yes", "--set", "limits"], 2, "not KEY=VALUE"),
+        ([], 2, "--yes"),
+        (["--yes", "--set", "secrets=NOT_SET"], 2, "NOT_SET"),
+        (["--yes", "--stack", "a/b"], 2, "`a/b`"),
+        (["--yes", "--set", "limits"], 2, "`--set limits`"),
         (["--yes", "--set", "python=3.99"], 2, "python3.99"),
         (["--yes", "--provider", "aws", "--gpu", "L4"], 2, "dayfly setup aws"),
-        (["--yes", "--set", "options.local.rate=2", "--set", "limits.price=1"], 3, "over limits.price"),
-        (["--yes", "--frob"], 2, "No such option"),
+        (["--yes", "--set", "options.local.rate=2", "--set", "limits.price=1"], 3, "limits.price"),
+        (["--yes", "--frob"], 2, "--frob"),
     ],
 )
-def test_a_refused_run_creates_nothing_and_still_prints_one_json_document(cli, home, arguments, code, says):
+def test_a_refused_run_creates_nothing_and_still_prints_one_json_document(cli, home, arguments, code, named):
     cli("init")
     printed = cli("run", "job.yaml", "--json", *arguments, expect=code)
-    assert says in printed.err and "Traceback" not in printed.err
+    assert named in printed.err and "Traceback" not in printed.err
     assert printed.json["error"]["what"] and not home.exists()
 
 
 def test_storage_that_cannot_be_written_is_refused_before_a_launch(cli, workdir):
     cli("init")
-    assert "cannot" in cli("run", "job.yaml", "--yes", "--storage", workdir / "job.yaml" / "x", expect=2).err
+    folder = workdir / "job.yaml" / "x"
+    assert str(folder) in cli("run", "job.yaml", "--yes", "--storage", folder, expect=2).err
 
 
 def test_a_traceback_is_shown_only_with_debug(cli):
@@ -127,6 +128,7 @@ def test_a_finished_run_can_be_read_fetched_and_removed(cli, finished, workdir, 
     assert cli("ls", "--json").json == [] and not any(path.is_file() for path in home.glob("storage/**/*"))
 
 
+@pytest.mark.slow
 def test_a_reader_that_has_gone_does_not_change_the_exit_code(finished):
     for command in (["watch", "done"], ["status", "done", "--json"], ["logs", "done"]):
         with start_dayfly(*command) as process:
@@ -134,35 +136,39 @@ def test_a_reader_that_has_gone_does_not_change_the_exit_code(finished):
             assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
+@pytest.mark.slow
 def test_an_open_run_is_not_removed_and_has_nothing_to_fetch(cli):
     job = Rehearsal({"provider": "local", "run": "sleep 600"}, name="open")
     job.launch()
     wait_for(lambda: cli("status", "open", "--json").json["status"] == "running")
     assert "dayfly destroy open" in cli("rm", "open", "--force", expect=2).err
-    assert "stored nothing yet" in cli("fetch", "open", "out", expect=1).err
+    assert "dayfly watch open" in cli("fetch", "open", "out", expect=1).err
     job.destroy()
 
 
+@pytest.mark.slow
 def test_a_forged_result_cannot_make_fetch_write_outside_its_folder(cli, finished, home, workdir):
     path = home / "storage/runs/done/attempts/1/result.json"
     result = json.loads(path.read_text())
     good = result["artifacts"][0]
     result["artifacts"] += [good | {"path": "../escaped"}, good | {"path": str(workdir / "absolute")}]
     path.write_text(json.dumps(result))
-    assert "2 of 4 files were not fetched" in cli("fetch", "done", "out", expect=1).err
+    assert "2 of 4" in cli("fetch", "done", "out", expect=1).err
     assert [path.name for path in workdir.iterdir()] == ["out"]
     assert (workdir / "out" / "d" / "a").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_or_newer_record_is_a_note_in_ls_and_an_error_alone(cli, finished, home):
     for run_id, text in (("torn", '{"form'), ("newer", '{"format": 99}')):
         (home / "storage/runs" / run_id).mkdir()
         (home / "storage/runs" / run_id / "run.json").write_text(text)
     listed = cli("ls", "--json")
     assert [run["run_id"] for run in listed.json] == ["done"] and "skipped torn" in listed.err
-    assert "Upgrade dayfly" in cli("status", "newer", expect=1).err
+    assert "format 99" in cli("status", "newer", expect=1).err
 
 
+@pytest.mark.slow
 def test_check_proves_the_storage_and_names_what_is_missing(cli, minio, monkeypatch):
     cli("init")
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
@@ -175,7 +181,7 @@ def test_check_proves_the_storage_and_names_what_is_missing(cli, minio, monkeypa
         "check", "job.yaml", "--storage", "s3://absent", "--set", "secrets=NO", "--json", expect=2
     ).json
     assert {found["topic"] for found in findings if found["ok"] is False} == {"storage", "secrets"}
-    assert "Did you mean `aws`" in cli("check", "asw", expect=2).err
+    assert "`aws`?" in cli("check", "asw", expect=2).err
 
 
 def test_live_output_is_plain_lines_with_a_bar_and_no_escapes(capsys, monkeypatch):

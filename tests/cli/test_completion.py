@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dayfly.cli import candidates
+from dayfly.cli import completer
 from dayfly.cli.main import dayfly, main
 from dayfly.components import registry
 from dayfly.market.gpus import GPUS, named
@@ -59,12 +59,12 @@ def offered(monkeypatch, capsys):
     ],
 )
 def test_what_is_offered(offered, line, words):
-    recent_runs.note("in-a-bucket")
+    recent_runs.remember("in-a-bucket")
     assert offered(line) == words
 
 
 def test_every_provider_and_gpu_is_offered_in_a_spelling_that_is_taken(offered):
-    assert tuple(candidates.providers()) == registry.NAMES
+    assert tuple(completer.providers()) == registry.NAMES
     assert [named(word) for word in offered("gpus --gpu ")] == list(GPUS)
 
 

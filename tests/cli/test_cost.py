@@ -9,22 +9,21 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.cli.freeing import one
+from dayfly.cli.commands.rm import remove_one
 from dayfly.errors import UsageError
-from dayfly.record import formats, names, stores
+from dayfly.plan.receipt import receipt_of
+from dayfly.record import formats, run_ids, stores
 from dayfly.record.formats import File, Leftover, Result, Sizes
-from dayfly.record.run_record import CLOSED, RECEIPT, RESULT, RUN, RunRecord, in_slot
+from dayfly.record.run_record import CLOSED, RECEIPT, RESULT, RUN, RunRecord, attempt_key
 from dayfly.record.snapshots import index
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.stacks import freeing
-from dayfly.stacks.sweeping import stranded
-from dayfly.stacks.sweeping.snapshot import Snapshot
-from tests.cli.test_commands import cli  # noqa: F401
+from dayfly.stacks.commands.rm import Target, free
+from dayfly.stacks.commands.sweep import leftovers
+from dayfly.stacks.commands.sweep.upload import SharedUpload
+from tests.cli.test_commands import cli as cli
 from tests.harness import Rehearsal
 from tests.tools import ROOT
-
-# ruff: noqa: F811
 
 pytestmark = pytest.mark.usefixtures("workdir")
 FORMULA = "=SUM(1)\x1b[2J\x9bé"
@@ -32,7 +31,7 @@ FORMULA = "=SUM(1)\x1b[2J\x9bé"
 
 @pytest.fixture
 def old(workdir):
-    """Makes records as an earlier release wrote them, of runs that ended long ago."""
+    """Makes records of format 1, of runs that ended long ago."""
 
     def old(run_id, **changes):
         folder = workdir / "store" / "runs" / run_id
@@ -41,7 +40,8 @@ def old(workdir):
             text = file.read_text().replace("2026-12-25", "2020-01-01")
             file.write_text(text.replace('"stored"', f'"{run_id}"'))
         record = stores.find(str(folder))
-        record.write(RECEIPT, record.final_receipt().model_copy(update=changes))
+        usage = receipt_of(record, record.state(), formats.now()).usage
+        record.write(RECEIPT, record.final_receipt().model_copy(update={"usage": usage} | changes))
         return record
 
     return old
@@ -55,15 +55,16 @@ def reopen(record, tags=None, **changes):
     record.store.delete_under(record.key("attempts"))
     spec = run.spec.model_copy(update={"tags": tags or {}})
     record.write(RUN, run.model_copy(update={"spec": spec} | changes))
-    names.point(record, record.run_id)
+    run_ids.set_open_run(record, record.run_id)
 
 
 def upload(store, sweep):
-    shelf = Snapshot(store, sweep).shelf
-    store.put(shelf.key("code/0.zip"), b"123")
-    return shelf
+    folder = SharedUpload(store, sweep).folder
+    store.put(folder.key("code/0.zip"), b"123")
+    return folder
 
 
+@pytest.mark.slow
 def test_a_run_is_counted_while_open_and_its_checkpoints_can_be_freed(cli):
     run = "echo 1234 >$DAYFLY_CHECKPOINT_DIR/step1.pt; echo 1 >$DAYFLY_OUTPUT_DIR/a"
     job = Rehearsal({"provider": "local", "setup": "sleep 1", "run": run}, name="job")
@@ -73,14 +74,14 @@ def test_a_run_is_counted_while_open_and_its_checkpoints_can_be_freed(cli):
     ) == (1, "")
     assert cli("rm", "--older-than", "0s", "--yes", "--json").json["spared"] == ["job"]
     receipt = job.watch()
-    seen = job.record.state().tries[0].result.activity
+    seen = job.record.state().attempts[0].result.activity
     assert receipt.usage[0].boot_seconds >= 1 and seen.began_at <= seen.ended_at and seen.saved_at
 
     def kept():
         lines = cli("cost", "--json", "--storage-price", 2**30).json["kept"]
         return [Decimal(line["monthly_usd"]) for line in lines[:2]]
 
-    assert kept() == [5, 2] and "give --storage-price" in cli("cost").out
+    assert kept() == [5, 2] and "--storage-price" in cli("cost").out
     assert cli("rm", "job", "--checkpoints-only", "--dry-run", "--json").json["bytes"] == 5 and kept() == [
         5,
         2,
@@ -97,9 +98,16 @@ def test_every_form_keeps_text_as_text_and_says_what_it_does_not_know(cli, old):
     bad.store.put(bad.key(RECEIPT), b"{")
     asked = ("cost", "--storage", "store", "--by", "tag:team")
     table, sheet, document = cli(*asked), cli(*asked, "--csv"), cli(*asked, "--json")
-    assert table.out.splitlines()[1].split() == ["=SUM(1)é", "1", "0.0300", *["unknown"] * 6]
+    assert table.out.splitlines()[1].split() == [
+        "=SUM(1)é",
+        "1",
+        "0.0300",
+        "0.0000",
+        *["unknown"] * 4,
+        "0.0000",
+    ]
     [row] = csv.DictReader(io.StringIO(sheet.out))
-    assert (row["tag:team"], row["usd"], row["gpu_hours"]) == ("'=SUM(1)é", "0.0300", "")
+    assert (row["tag:team"], row["usd"], row["boot_usd"]) == ("'=SUM(1)é", "0.0300", "")
     assert (document.json["groups"][0]["group"], document.json["skipped"]) == (FORMULA, 1)
     assert all("not an invoice" in text for text in (table.out, sheet.err, document.out))
     assert "INCOMPLETE" in table.out and "skipped bad" in table.err
@@ -109,21 +117,21 @@ def test_every_form_keeps_text_as_text_and_says_what_it_does_not_know(cli, old):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "named"),
     [
         ("cost --by gpus", "`gpu`"),
-        ("cost --by tag:", "not a grouping"),
-        ("cost --since March", "not a date"),
-        ("cost --storage-price free", "not an amount"),
-        ("cost --csv --json", "exclude each other"),
-        ("rm", "either a run"),
-        ("rm a --older-than 1d", "either a run"),
-        ("rm --older-than 30", "not a duration"),
-        ("rm --older-than 1d --force", "one run"),
+        ("cost --by tag:", "tag:`"),
+        ("cost --since March", "`--since March`"),
+        ("cost --storage-price free", "error: --storage-price: `free`"),
+        ("cost --csv --json", "--csv and --json"),
+        ("rm", "or --older-than"),
+        ("rm a --older-than 1d", "or --older-than"),
+        ("rm --older-than 30", "error: --older-than: `30`"),
+        ("rm --older-than 1d --force", "error: --force"),
     ],
 )
-def test_bad_flags_are_explained(cli, arguments, said):
-    assert said in cli(*arguments.split(), expect=2).err
+def test_bad_flags_are_explained(cli, arguments, named):
+    assert named in cli(*arguments.split(), expect=2).err
 
 
 def test_only_old_and_settled_runs_are_deleted_and_only_with_a_go_ahead(cli, old, workdir, time_machine):
@@ -135,7 +143,7 @@ def test_only_old_and_settled_runs_are_deleted_and_only_with_a_go_ahead(cli, old
     rm = ("rm", "--storage", "store", "--older-than")
     assert "Nothing to delete" in cli(*rm, "61d", "--yes").out
     refused = cli(*rm, "30d", expect=2)
-    assert "Add --yes" in refused.err and gone.url in refused.out
+    assert "--yes" in refused.err and gone.url in refused.out
     assert cli(*rm, "30d", "--dry-run", "--yes", "--json").json["bytes"] == size and gone.has(RECEIPT)
     assert sorted(cli(*rm, "30d", "--yes", "--json").json["spared"]) == ["kept", "open"]
     assert sorted(gone.store.folders("runs")) == ["kept", "open"]
@@ -143,19 +151,21 @@ def test_only_old_and_settled_runs_are_deleted_and_only_with_a_go_ahead(cli, old
 
 def test_an_id_that_went_to_a_new_run_meanwhile_is_spared(old):
     record = old("a")
-    chosen = freeing.Target(record, record.run.created_at.replace(year=2019), 1)
-    with pytest.raises(UsageError, match="another run"):
-        freeing.free(chosen, False)
+    chosen = Target(record, record.run.created_at.replace(year=2019), 1)
+    with pytest.raises(UsageError, match="`a` is now"):
+        free(chosen, False)
     assert record.has(RECEIPT)
 
 
 def test_checkpoints_that_a_result_lists_are_freed_too(cli, old):
     record = old("a")
     listed = {"checkpoints": (File(path="c", bytes=1),)}
-    record.write(in_slot(1, RESULT), record.read(in_slot(1, RESULT), Result).model_copy(update=listed))
-    record.store.put(record.key(in_slot(1, "checkpoints/c")), b"1")
+    record.write(
+        attempt_key(1, RESULT), record.read(attempt_key(1, RESULT), Result).model_copy(update=listed)
+    )
+    record.store.put(record.key(attempt_key(1, "checkpoints/c")), b"1")
     cli("rm", record.url, "--checkpoints-only")
-    assert index.read(record).snapshots == () and not record.has(in_slot(1, "checkpoints/c"))
+    assert index.read(record).snapshots == () and not record.has(attempt_key(1, "checkpoints/c"))
 
 
 def test_a_damaged_record_keeps_no_other_back(cli, old):
@@ -169,20 +179,22 @@ def test_a_damaged_record_keeps_no_other_back(cli, old):
 def test_a_run_is_spared_while_an_open_run_resumes_it(cli, old):
     source = old("source")
     reopen(old("heir"), resumed_from=source.url)
-    assert "an open run resumes it" in cli("rm", "--storage", "store", "--older-than", "1d", "--yes").err
+    assert "spared source" in cli("rm", "--storage", "store", "--older-than", "1d", "--yes").err
     assert source.has(RECEIPT)
 
 
 def test_an_open_run_is_refused_before_any_question(old, monkeypatch):
     reopen(record := old("a"))
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
-    with pytest.raises(UsageError, match="not torn down"):
-        one(RunRecord(record.store, "a"), checkpoints_only=False, dry_run=False, force=False, yes=False)
+    with pytest.raises(UsageError, match="dayfly destroy a"):
+        remove_one(
+            RunRecord(record.store, "a"), checkpoints_only=False, dry_run=False, force=False, yes=False
+        )
 
 
 def test_an_interrupted_delete_of_checkpoints_is_finished_by_the_next(cli, old):
     record = old("a", stored_bytes=Sizes(checkpoints=5, artifacts=0, inputs=0))
-    record.store.delete_under(record.key(in_slot(1, "checkpoints")))
+    record.store.delete_under(record.key(attempt_key(1, "checkpoints")))
     cli("rm", "--storage", "store", "--older-than", "1d", "--checkpoints-only", "--yes")
     assert record.final_receipt().stored_bytes.checkpoints == 0
 
@@ -190,7 +202,13 @@ def test_an_interrupted_delete_of_checkpoints_is_finished_by_the_next(cli, old):
 def test_only_the_uploads_of_sweeps_that_are_long_dead_are_deleted(cli, old, time_machine):
     reopen(record := old("open"), {"sweep": "live"})
     store, later = record.store, formats.now() + timedelta(days=3)
-    old("just-ended", tags={"sweep": "between"}, attempts=(), created_at=later - timedelta(minutes=1))
+    old(
+        "just-ended",
+        tags={"sweep": "between"},
+        attempts=(),
+        usage=(),
+        created_at=later - timedelta(minutes=1),
+    )
     shelves = {sweep: upload(store, sweep) for sweep in ("killed", "live", "between")}
 
     def removed(*more):
@@ -203,22 +221,22 @@ def test_only_the_uploads_of_sweeps_that_are_long_dead_are_deleted(cli, old, tim
     assert removed("1d", "--dry-run") == [(shelves["killed"].url, 3, False)]
     assert removed("0s") == [(shelves["killed"].url, 3, True)]
     assert sorted(store.folders("sweeps")) == ["between", "live"]
-    with pytest.raises(UsageError, match="has an open run"):
-        freeing.free(stranded.Upload(store, "live", shelves["live"].key(""), later, 3), False)
+    with pytest.raises(UsageError, match="live"):
+        free(leftovers.Upload(store, "live", shelves["live"].key(""), later, 3), False)
 
 
 @pytest.mark.slow
 def test_a_bucket_is_counted_and_freed(cli, old, minio, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
-    monkeypatch.setattr(stranded, "LEAST_QUIET", timedelta(0))
+    monkeypatch.setattr(leftovers, "LEAST_QUIET", timedelta(0))
     url = f"s3://{minio.new_bucket()}/team"
-    store, folder = Store(stores.completed(Location(url=url))), old("a").store
+    store, folder = Store(stores.resolve(Location(url=url))), old("a").store
     reopen(old("a-2"))  # its keys begin like those of `a`
     for meta in folder.objects(""):
         store.put(meta["path"], folder.get(meta["path"]))
     done, still_open = RunRecord(store, "a"), RunRecord(store, "a-2")
-    store.delete_under(done.key(in_slot(1, "checkpoints")))
-    store.put(done.key(in_slot(1, "checkpoints/c")), b"12345")
+    store.delete_under(done.key(attempt_key(1, "checkpoints")))
+    store.put(done.key(attempt_key(1, "checkpoints/c")), b"12345")
     upload(store, "killed")
     rm = ("rm", "--storage", url, "--yes", "--older-than")
 

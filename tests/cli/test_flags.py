@@ -1,11 +1,12 @@
 """A flag is spelt, read and meant the same way in every command."""
 
 import collections
+import pkgutil
 
 import click
 import pytest
 
-from dayfly.cli import overview
+from dayfly.cli import commands
 from dayfly.cli.main import dayfly
 from tests.cli.test_commands import cli as cli
 
@@ -56,29 +57,35 @@ def test_a_list_is_the_same_with_commas_or_repeated(cli):
         assert (spec["provider"], spec["gpu"]) == (["gcp", "aws"], ["L4:1", "T4:1"])
 
 
+def test_every_command_has_the_file_of_its_name_and_no_other_file_is_there():
+    files = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    assert sorted(name.rstrip("_").replace("_", "-") for name in files) == sorted(dayfly.commands)
+    assert [command.name for command in dayfly.commands.values()] == list(dayfly.commands)
+
+
 def test_help_lists_every_command_once_and_on_one_line(cli):
-    listed = [name for names in overview.SECTIONS.values() for name in names]
+    listed = [name for names in commands.SECTIONS.values() for name in names]
     assert sorted(listed) == sorted(dayfly.commands)
     text = dayfly.get_help(click.Context(dayfly, terminal_width=110))
-    lines = text[text.index(next(iter(overview.SECTIONS))) :].splitlines()
+    lines = text[text.index(next(iter(commands.SECTIONS))) :].splitlines()
     assert [line.split()[0] for line in lines if line.startswith(" ")] == listed
     assert "Clean up:" in cli(expect=2).err
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "named"),
     [
-        ("run", "error: Missing argument 'JOB'.\n`dayfly run --help` says what it takes.\n"),
-        ("check local --gpu L4", "change a job"),
-        ("preview job.yaml --provider aws --gpu L4", "storage: none is set"),
-        ("preview job.yaml --provider aws --gpu L4", "`dayfly preview --offline` prices"),
-        ("sweep job.yaml --grid env.A=1 --budget 0", "--budget: it must be more than 0"),
-        ("sweep job.yaml --grid env.A=1 --egress much", "--egress: `much` is not a size"),
+        ("run", "'JOB'.\n`dayfly run --help`"),
+        ("check local --gpu L4", "--gpu"),
+        ("preview job.yaml --provider aws --gpu L4", "storage: "),
+        ("preview job.yaml --provider aws --gpu L4", "`dayfly preview --offline`"),
+        ("sweep job.yaml --grid env.A=1 --budget 0", "error: --budget: "),
+        ("sweep job.yaml --grid env.A=1 --egress much", "error: --egress: `much`"),
     ],
 )
-def test_a_slip_is_told_with_what_to_do(cli, line, said):
+def test_a_usage_error_names_its_place_or_its_remedy(cli, line, named):
     cli("init")
-    assert said in cli(*line.split(), expect=2).err
+    assert named in cli(*line.split(), expect=2).err
 
 
 def test_check_fails_only_for_providers_that_are_named(cli, monkeypatch):

@@ -1,6 +1,7 @@
 """`dayfly gpus`, offline and against providers that this file makes up. None of them reaches a network."""
 
 import csv
+import functools
 import io
 import json
 import os
@@ -10,14 +11,14 @@ import threading
 import time
 from dataclasses import replace
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
 from dayfly.components import registry
 from dayfly.errors import ProviderError, UsageError
-from dayfly.market import catalog, recent
+from dayfly.market import catalog, live_cache
 from dayfly.market.listing import Answer, Listing, today
-from dayfly.stacks import shopping
 from tests.market.shop import gpus
 
 SELLERS = ("aws", "digitalocean", "gcp", "runpod", "vast", "verda")
@@ -45,10 +46,13 @@ class Sellers:
 @pytest.fixture(autouse=True)
 def sellers(monkeypatch):
     sellers = Sellers()
+
+    def live_prices(provider):
+        answer = functools.partial(sellers.answer, provider.traits.name)
+        return SimpleNamespace(stock=answer, prices=answer)
+
     for name in SELLERS:
-        for method in ("stock", "prices"):
-            kind = type(registry.provider(name))
-            monkeypatch.setattr(kind, method, lambda self, wanted: sellers.answer(self.traits.name, wanted))
+        monkeypatch.setattr(type(registry.provider(name)), "live_prices", live_prices)
     return sellers
 
 
@@ -63,7 +67,7 @@ def test_with_no_filter_it_shows_the_dated_catalog_and_asks_nobody(sellers):
 
 
 def test_the_offline_view_imports_no_engine():
-    script = "import sys; from dayfly.cli.gpus import gpus; gpus([], standalone_mode=False); "
+    script = "import sys; from dayfly.cli.commands.gpus import gpus; gpus([], standalone_mode=False); "
     script += "sys.exit('pulumi' in sys.modules)"
     assert b"H100" in subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
 
@@ -110,10 +114,10 @@ def test_filters_combine_in_any_case(sellers):
 @pytest.mark.parametrize(
     ("filters", "said"),
     [
-        (["--region", "us-eats-1", "--provider", "aws"], "Did you mean `us-east-1`?"),
-        (["--gpu", "H100:8", "--provider", "digitalocean", "--max-price", "5"], "would is $35.28 an hour"),
-        (["--region", "EU-RO-1", "--provider", "runpod"], "name no region are left out: runpod"),
-        (["--gpu", "H100:3", "--provider", "aws"], "leaves out the slower H100 PCIe and H100 NVL"),
+        (["--region", "us-eats-1", "--provider", "aws"], "`us-east-1`?"),
+        (["--gpu", "H100:8", "--provider", "digitalocean", "--max-price", "5"], "$35.28 an hour"),
+        (["--region", "EU-RO-1", "--provider", "runpod"], "left out: runpod"),
+        (["--gpu", "H100:3", "--provider", "aws"], "H100 PCIe and H100 NVL"),
     ],
 )
 def test_an_empty_list_says_why(filters, said):
@@ -122,22 +126,23 @@ def test_an_empty_list_says_why(filters, said):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "where", "named"),
     [
-        (["--gpu", "H10"], "Did you mean `H100`?"),
-        (["--gpu", "H100:0"], "count of 1 or more"),
-        (["--provider", "awz"], "Did you mean `aws`?"),
-        (["--provider", "local"], "sells no GPUs"),
-        (["--market", "spto"], "Did you mean `spot`?"),
-        *((["--max-price", price], "is not an amount") for price in ("-1", "nan", "1e99", "")),
-        (["--offline", "--live"], "exclude each other"),
-        (["--offline", "--refresh"], "exclude each other"),
-        (["--offline", "--provider", "vast"], "live prices only"),
-        (["--models", "--live"], "shows no prices"),
+        (["--gpu", "H10"], "--gpu", "`H100`?"),
+        (["--gpu", "H100:0"], "--gpu", "H100:0"),
+        (["--provider", "awz"], None, "`aws`?"),
+        (["--provider", "local"], None, "`local`"),
+        (["--market", "spto"], "--market", "`spot`?"),
+        *((["--max-price", price], "--max-price", price) for price in ("-1", "nan", "1e99", "")),
+        (["--offline", "--live"], None, "--offline and --live"),
+        (["--offline", "--refresh"], None, "--offline and --refresh"),
+        (["--offline", "--provider", "vast"], None, "`dayfly gpus --live`"),
+        (["--models", "--live"], None, "--models"),
     ],
 )
-def test_bad_input_is_refused_before_anyone_is_asked(sellers, arguments, said):
-    assert said in gpus(*arguments, expect=2).err and not sellers.asked
+def test_bad_input_is_refused_before_anyone_is_asked(sellers, arguments, where, named):
+    printed = gpus(*arguments, "--json", expect=2)
+    assert printed.json["error"]["where"] == where and named in printed.err and not sellers.asked
 
 
 @pytest.mark.parametrize("arguments", [["--live"], ["--gpu", "L4"], ["--region", "x"], ["--max-price", "9"]])
@@ -170,7 +175,7 @@ def test_the_only_provider_failing_without_a_catalog_is_an_error_and_no_list():
 
 
 def test_a_provider_that_hangs_is_given_up(sellers, monkeypatch):
-    monkeypatch.setattr(shopping, "STOCK_SECONDS", 0.05)
+    monkeypatch.setattr("dayfly.stacks.commands.gpus.STOCK_SECONDS", 0.05)
     done = threading.Event()
     sellers.answers = {"vast": lambda _: done.wait(60) and Answer(())}
     try:
@@ -199,7 +204,7 @@ def test_an_answer_is_kept_for_a_minute_for_the_same_question_and_account(seller
     first, again = (gpus("--provider", "aws", "--json") for _ in range(2))
     assert again.json == first.json and "s ago" in again.err and len(sellers.asked) == 1
     (file,) = (home / "stock").iterdir()
-    os.utime(file, (0, time.time() - recent.SECONDS - 1))
+    os.utime(file, (0, time.time() - live_cache.SECONDS - 1))
     gpus("--provider", "aws")
     file.write_text("{")
     gpus("--provider", "aws")
@@ -228,8 +233,7 @@ def test_a_refresh_that_stores_nothing_fails(sellers, home):
 def test_a_damaged_catalog_is_named_and_a_refresh_mends_it(sellers):
     catalog.update("aws", [listing("aws")])
     catalog.path("aws").write_text(json.dumps({"format": 1, "listings": [{}]}))
-    said = gpus(expect=2).err
-    assert f"{catalog.path('aws')}: your refreshed prices for aws are damaged" in said
+    assert gpus("--json", expect=2).json["error"]["where"] == str(catalog.path("aws"))
     sellers.answers = {"aws": lambda _: Answer(catalog.listings("aws")[:1])}
     assert "aws.damaged" in gpus("--refresh", "--provider", "aws").err
     assert gpus("--json").json

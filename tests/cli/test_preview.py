@@ -132,10 +132,10 @@ def test_a_base_that_cannot_be_had_fails_after_the_comment(offline, workdir, mon
     commit({"job.yaml": LOCAL % 2})
     for ref in ("nope", "--output=x", ""):
         comment = offline("job.yaml", f"--base={ref}", expect=2)
-        assert "this repository has no commit" in comment and row(comment, "job.yaml")[3] == "$4.00"
+        assert "git branch --all" in comment and row(comment, "job.yaml")[3] == "$4.00"
     git("clone", "--depth", "1", workdir.as_uri(), "../shallow")
     monkeypatch.chdir("../shallow")
-    assert "this shallow clone has no commit" in offline("job.yaml", "--base", "HEAD~1", expect=2)
+    assert "fetch-depth: 0" in offline("job.yaml", "--base", "HEAD~1", expect=2)
 
 
 def test_a_breach_and_an_invalid_job_are_in_the_comment_and_exit_2(offline):
@@ -147,7 +147,7 @@ def test_a_breach_and_an_invalid_job_are_in_the_comment_and_exit_2(offline):
     assert "eu-north-1" in row(comment, "ok.yaml")[1] and row(comment, "ok.yaml")[4] == "passes so far"
     assert row(comment, "big.yaml")[3].startswith("$") and "against `max_duration: 3h`" in comment
     assert row(comment, "us.yaml")[4] == "**breaches the policy**"
-    assert row(comment, "bad.yaml")[4] == "**invalid**" and "Did you mean `image`" in comment
+    assert row(comment, "bad.yaml")[4] == "**invalid**" and "`image`?" in comment
     assert "no such file" in comment
 
 
@@ -282,7 +282,7 @@ def test_a_link_to_a_file_that_is_not_the_repositorys_is_not_read(offline, link,
     commit({})
     write({target: "zebra: 1\n"})
     comment = offline("job.yaml", "--base", "main", expect=2)
-    assert "zebra" not in comment and "it is a link to a file that is not the repository's" in comment
+    assert "zebra" not in comment and row(comment, "job.yaml")[4] == "**invalid**" and "is a link" in comment
 
 
 @pytest.mark.parametrize("dataset", ["rows.csv", "$DAYFLY_INPUT_DIR/all/private.csv"])
@@ -309,6 +309,7 @@ def test_a_link_within_the_repository_is_followed_on_both_sides(offline):
     assert row(offline("job.yaml", "--base", "main"), "job.yaml")[2] == "$2.00 (+$1.00)"
 
 
+@pytest.mark.slow
 def test_offline_needs_no_extra_and_imports_neither_pulumi_nor_torch():
     commit({"job.yaml": AWS.replace("aws", "any") + "hooks: {before_launch: x}"})
     script = """

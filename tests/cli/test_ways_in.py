@@ -54,7 +54,8 @@ def test_a_key_for_the_job_does_not_become_the_launchers_login(files, capsys):
 def test_an_input_that_holds_the_env_file_is_refused(files, workdir, capsys):
     (workdir / "job.yaml").write_text("provider: local\nrun: x\ninputs: {data: .}")
     assert exit_of("preview", "job.yaml", "--env-file", "keys.txt") == 2
-    assert "input `data` holds the env file" in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert "`data`" in error and "env file" in error
 
 
 def test_the_example_is_a_job():

@@ -9,12 +9,14 @@ from importlib import resources
 import pytest
 
 from dayfly.cloud_init import downloads
-from dayfly.cloud_init.render import Boot, Guest, bootstrap
+from dayfly.cloud_init.render import TIMEOUTS, Boot, Guest, bootstrap
 from dayfly.cloud_init.wrap import START_COMMAND, cloud_config, container_variables, systemd_script
 from dayfly.errors import UsageError
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.parameters import Timeouts
 from tests import tools
 from tests.clouds.rig.launch import GUEST_SH, Launch
 from tests.clouds.rig.lint import check_user_data, unpacked
@@ -27,6 +29,7 @@ def noise(size):
     return base64.b64encode(os.urandom(size)).decode()[:size]
 
 
+@pytest.mark.slow
 @WRAPPERS
 def test_a_wrapper_carries_the_bootstrap_unchanged_and_passes_the_linters(wrap):
     script = bootstrap(BOOT, Guest(GUEST_SH, {"token": "a\nDAYFLY_PACKED\n b: #c"}))
@@ -43,7 +46,7 @@ def test_a_large_job_has_the_user_data_of_a_small_one(minio, workdir):
 
 @pytest.mark.parametrize(("wrap", "limit"), [(cloud_config, 16_384), (systemd_script, 32_768)])
 def test_user_data_that_a_cloud_would_refuse_is_an_error(wrap, limit):
-    with pytest.raises(UsageError, match=f"over the limit of {limit:,}"):
+    with pytest.raises(UsageError, match=f"{limit:,}"):
         wrap(bootstrap(BOOT, Guest(GUEST_SH, {"token": noise(limit)})))
 
 
@@ -64,7 +67,7 @@ def test_a_container_gets_the_bootstrap_and_a_session_token_within_the_platforms
 
 
 def test_a_bootstrap_too_large_for_a_container_is_an_error_and_is_never_cut():
-    with pytest.raises(UsageError, match="over the limit of 24,000"):
+    with pytest.raises(UsageError, match="24,000"):
         container_variables(noise(24_000))
 
 
@@ -87,11 +90,32 @@ def test_a_download_address_stays_text_and_the_machines_own_wins(monkeypatch):
 )
 def test_a_bad_download_setting_stops_a_launch_and_is_not_repeated(name, value, monkeypatch, minio, workdir):
     storage = {"url": f"s3://{minio.new_bucket()}", "endpoint": minio.endpoint}
-    plan = planning.plan(load({"provider": "digitalocean", "gpu": "H100", "storage": storage, "run": "true"}))
+    plan = make_plan(load({"provider": "digitalocean", "gpu": "H100", "storage": storage, "run": "true"}))
     monkeypatch.setenv(name, value)
-    with pytest.raises(UsageError, match=f"{name} must be") as refused:
+    with pytest.raises(UsageError, match=name) as refused:
         plan.preflight()
     assert "hush" not in str(refused.value)
+
+
+def settings_in(script):
+    return re.search(r"cat >boot.json <<.*\n(.*)", script)[1]
+
+
+def test_the_agent_has_its_default_timeouts_unless_the_launcher_sets_some(agent_timeouts, tmp_path):
+    file = tmp_path / "boot.json"
+    file.write_text(settings_in(bootstrap(BOOT, Guest(GUEST_SH))))
+    assert "timeouts" not in file.read_text() and Machine.booted(tmp_path).timeouts == Timeouts()
+    agent_timeouts(peer_lost=1.5)
+    file.write_text(settings_in(bootstrap(BOOT, Guest(GUEST_SH))))
+    assert Machine.booted(tmp_path).timeouts == Timeouts(peer_lost=1.5)
+
+
+@pytest.mark.parametrize("value", ["1", "{", '{"peer_lost": "soon"}', '{"peer_lost": 0}'])
+def test_timeouts_that_are_not_seconds_are_an_error(monkeypatch, value):
+    monkeypatch.setenv(TIMEOUTS, value)
+    with pytest.raises(UsageError) as refused:
+        bootstrap(BOOT, Guest(GUEST_SH))
+    assert refused.value.where == TIMEOUTS
 
 
 def test_the_agent_gets_the_versions_that_are_tested():
@@ -103,7 +127,7 @@ def test_the_agent_gets_the_versions_that_are_tested():
 
 
 def test_the_agents_scripts_pass_shellcheck():
-    scripts = list((tools.ROOT / "trainer/agent").glob("*.sh"))
+    scripts = list((tools.ROOT / "trainer/agent").rglob("*.sh"))
     assert scripts
     for script in scripts:
         check_user_data(script.read_text())

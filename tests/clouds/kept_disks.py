@@ -8,8 +8,11 @@ from dayfly.plan.decide import Launch
 from dayfly.plan.receipt import exit_code
 from dayfly.record import formats
 from dayfly.record.formats import Heartbeat, Result
-from dayfly.record.run_record import HEARTBEAT, RESULT, in_slot
-from dayfly.stacks import declaring, planning, tries
+from dayfly.record.run_record import HEARTBEAT, RESULT, attempt_key
+from dayfly.stacks import machines
+from dayfly.stacks.attempts.begin import begin_attempt
+from dayfly.stacks.attempts.inventory import remove_machine
+from dayfly.stacks.prepare.providers import job_request
 from dayfly.stacks.reporter import Clock
 from tests.clouds.kit.inprocess import Stack
 
@@ -35,24 +38,26 @@ def fit(booter, cloud, bay):
 
 
 def report_running(run):
-    run.record.write(in_slot(run.intent.slot, HEARTBEAT), Heartbeat(at=formats.now(), phase="running"))
+    run.record.write(
+        attempt_key(run.request.attempt_id, HEARTBEAT), Heartbeat(at=formats.now(), phase="running")
+    )
 
 
 def report_unsaved(run):
     """For a machine that does not really boot."""
     result = Result(status="failed", reason="upload_failed", finished_at=formats.now(), keep_volume=True)
-    run.record.write(in_slot(run.intent.slot, RESULT), result)
+    run.record.write(attempt_key(run.request.attempt_id, RESULT), result)
 
 
 def declared_helper(run):
     """The resources of a helper for this run's kept volume. The helper itself is gone again."""
-    kept, provider = run.intent, registry.provider(run.intent.offer.provider)
-    offer = provider.helpers(planning.need_of(run.plan.spec, kept.offer.provider), kept)[0]
-    launch = Launch(kept.slot + 1, kept.number, offer, 3600, kept.limit, offer.hourly_usd)
-    intent, stack = tries.begin(run.record, launch, Clock(), kept), Stack(*run.plugins)
-    stack.up(lambda: declaring.helper(run.record))
-    tries.remove(intent, provider.inventory(), Clock(), discard=True)
-    provider.inventory().tidy(intent)
+    kept, provider = run.request, registry.provider(run.request.offer.provider)
+    offer = provider.recovery_offers(job_request(run.plan.spec, kept.offer.provider), kept)[0]
+    launch = Launch(kept.attempt_id + 1, kept.number, offer, 3600, kept.limit, offer.hourly_usd)
+    request, stack = begin_attempt(run.record, launch, Clock(), kept), Stack(*run.plugins)
+    stack.up(lambda: machines.recovery(run.record))
+    remove_machine(request, provider.inventory(), Clock(), discard=True)
+    provider.inventory().remove_free_resources(request)
     return stack.resources
 
 
@@ -67,7 +72,7 @@ def assert_hibernated(cloud, receipt):
 def assert_recovered(cloud, run, receipt):
     assert (receipt.status, receipt.leftovers, cloud.contents()) == ("succeeded", (), [])
     (artifact,) = receipt.artifacts
-    key = run.record.key(in_slot(1, "artifacts/model"))
+    key = run.record.key(attempt_key(1, "artifacts/model"))
     assert (artifact.path, run.record.store.get(key)) == ("model", b"weights\n")
     assert cloud.meter.billing() == []
     assert abs(receipt.cost.total_usd - cloud.meter.total()) <= Decimal("0.003")

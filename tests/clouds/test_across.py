@@ -7,14 +7,14 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.cli import plan_view
 from dayfly.cli.main import main
+from dayfly.cli.views.plan import plan_text, recovery_text
 from dayfly.components.verda import api as verda_api
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.record.formats import Heartbeat, now
-from dayfly.record.run_record import HEARTBEAT, in_slot
+from dayfly.record.run_record import HEARTBEAT, attempt_key
 from dayfly.spec.load import load
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
 from dayfly.stacks.reporter import Clock
 from tests.clouds.aws.emulator import Aws
 from tests.clouds.kit.guests import NoBoot
@@ -70,7 +70,7 @@ def set_prices(verda, usd):
 @pytest.mark.parametrize(("verda_usd", "chosen"), [("0.5", "verda"), ("50", "runpod")])
 def test_any_takes_the_cheapest_that_has_credentials(job, verda, aws, verda_usd, chosen):
     set_prices(verda, verda_usd)
-    plan = planning.plan(load(job))
+    plan = make_plan(load(job))
     assert {offer.provider for offer in plan.offers} == {chosen}
     assert [note.split()[0] for note in plan.notes if "no credentials" in note] == [
         "digitalocean",
@@ -97,7 +97,7 @@ def test_inputs_in_an_amazon_bucket_cost_their_way_out_to_another_cloud(job, aws
     bucket = minio.new_bucket()
     minio.client().put_object(Bucket=bucket, Key="set", Body=bytes(2**24))
     spec = job | {"provider": "verda", "storage": {"url": f"s3://{bucket}/runs", "region": "us-east-1"}}
-    offer = planning.plan(load(spec | {"inputs": {"data": f"s3://{bucket}/set"}})).offers[0]
+    offer = make_plan(load(spec | {"inputs": {"data": f"s3://{bucket}/set"}})).offers[0]
     assert offer.staging_usd == Decimal("0.0014")  # a 64th of a GB at $0.09
 
 
@@ -105,26 +105,24 @@ def test_any_says_why_no_provider_can_run_the_job(job, aws):
     with pytest.raises(
         NoOfferError, match="aws costs at least.*no credentials for gcp.*verda costs at least"
     ):
-        planning.plan(load(job | {"limits": {"price": "0.01"}}))
+        make_plan(load(job | {"limits": {"price": "0.01"}}))
     with pytest.raises(UsageError, match="placement: cheapest"):
-        planning.plan(load(job | {"provider": ["any", "aws"]}))
+        make_plan(load(job | {"provider": ["any", "aws"]}))
     with pytest.raises(UsageError, match="a rented machine cannot reach a folder"):
-        planning.plan(load(job | {"storage": "here"}))
+        make_plan(load(job | {"storage": "here"}))
 
 
 def test_a_preview_says_what_its_figures_leave_out(job):
-    plan = planning.plan(load(job | {"provider": "verda"}))
+    plan = make_plan(load(job | {"provider": "verda"}))
     old = plan.offers[0].model_copy(update={"egress_usd_gb": Decimal(1), "price_date": "2020-01-01"})
     for offer, warns in ((plan.offers[0], False), (old, True)):
-        text = plan_view.plan_text(replace(plan, offers=(offer,)))
-        assert ["plus traffic" in text, "stale" in text, "stale" in plan_view.helper_text([offer], 60)] == [
-            warns
-        ] * 3
+        text = plan_text(replace(plan, offers=(offer,)))
+        assert ["plus traffic" in text, "stale" in text, "stale" in recovery_text([offer], 60)] == [warns] * 3
 
 
 def test_a_provider_with_wrong_credentials_is_passed_over_with_a_note(job, monkeypatch):
     monkeypatch.setenv("RUNPOD_API_KEY", "expired")
-    plan = planning.plan(load(job | {"provider": ["runpod", "verda"]})).preflight()
+    plan = make_plan(load(job | {"provider": ["runpod", "verda"]})).preflight()
     assert {offer.provider for offer in plan.offers} == {"verda"}
     assert [note.split(":")[0] for note in plan.notes] == ["runpod is passed over"]
 
@@ -136,7 +134,7 @@ def test_a_reclaimed_run_goes_on_at_the_next_provider(
 ):
     run = Rehearsal(job | {"provider": ["verda", "runpod"], "market": "spot-or-on-demand"})
     run.launch()
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
     verda.instances.evict(verda.instances.last)
     with monkeypatch.context() as patch:
         if trouble == "capacity_unavailable":

@@ -5,7 +5,8 @@ from decimal import Decimal
 
 from dayfly.record.bench import BenchResult, Machine, Repeats, Workload
 from dayfly.record.formats import End
-from dayfly.report import comparing, reliability
+from dayfly.report import reliability
+from dayfly.report.compare import build
 from dayfly.spec.questionnaire import Answers
 from tests.plan.test_decide import at
 from tests.report.runs import attempt, offer, receipt
@@ -56,7 +57,7 @@ def canary(provider="aws", hourly=6):
 def compared(results, receipts=(), answers=None, **wishes):
     answers = {name: Answers.model_validate(given) for name, given in (answers or {}).items()}
     past = reliability.reliability(receipts)
-    return comparing.compare(results, receipts, past, comparing.Wishes(answers=answers, **wishes))
+    return build.compare(results, receipts, past, build.Options(answers=answers, **wishes))
 
 
 def example():

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from dayfly.plan import placement
+from dayfly.plan import ranking
 from dayfly.plan.speeds import Speeds, speeds_of
 from dayfly.record import bench, stores
 from dayfly.record.run_record import RECEIPT, RUN, RunRecord
 from dayfly.record.store import Store
-from dayfly.report.comparison import Comparison
+from dayfly.report.compare.model import Comparison
 from dayfly.report.reliability import reliability
 from dayfly.spec.model import JobSpec
 from tests.cli.test_commands import cli as cli
@@ -129,7 +129,7 @@ def order(offers, results, past=None, **spec):
     spec = JobSpec(**{"run": "x", "provider": "any", "placement": "measured", "limits": {"price": 99}} | spec)
     speeds = speeds_of(spec.name, offers, results)
     speeds = speeds and Speeds(speeds.workload, speeds.by_hardware, past)
-    return "".join(one.provider for one in placement.in_order(spec, [[one] for one in offers], speeds))
+    return "".join(one.provider for one in ranking.in_order(spec, [[one] for one in offers], speeds))
 
 
 OFFERS = [offer(1, "a"), offer(2, "b"), offer(Decimal("0.5"), "c")]

@@ -5,16 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dayfly.cli import compare_view
+from dayfly.cli.views import compare
 from dayfly.errors import UsageError
-from dayfly.report import scores, unit_costs
-from dayfly.report.comparison import TITLES
+from dayfly.report.compare import scores
+from dayfly.report.compare.build import unit_costs
+from dayfly.report.compare.model import TITLES
 from dayfly.report.pages import comparison
 from dayfly.spec.load import load
 from dayfly.spec.model import JobSpec
 from dayfly.spec.questionnaire import weights_of
-from dayfly.stacks import evidence, planning
-from dayfly.stacks.benching.results import digests
+from dayfly.stacks.attempts.bench_result import digests
+from dayfly.stacks.prepare import past_runs
+from dayfly.stacks.prepare.validate import validate_job
 from tests.compare.evidence import canary, compared, example, result, spot
 from tests.plan.test_decide import at
 from tests.report.runs import attempt, receipt
@@ -74,7 +76,7 @@ def test_a_few_quiet_minutes_do_not_make_rework_zero(minutes, share):
 
 
 def test_small_costs_keep_their_digits():
-    assert f"{unit_costs.costs(Decimal('0.5'), 6e9, 6e9).million_samples:f}" == "0.00000139"
+    assert f"{unit_costs(Decimal('0.5'), 6e9, 6e9, None, None).million_samples:f}" == "0.00000139"
 
 
 def test_all_six_scores_and_their_total():
@@ -110,7 +112,7 @@ def test_a_choice_on_throughput_alone_says_so_and_names_the_row_that_lacks_evide
     found = compared([result("aws", 100, market="spot"), result("gcp", 50)], [canary()])
     assert noted(found, "counts reliability, regional availability, cost predictability, as")
     assert noted(found, "missing only for: gcp t, L4:1.")
-    assert "\nChosen on  throughput alone (40% of the weights)" in compare_view.text(found)
+    assert "\nChosen on  throughput alone (40% of the weights)" in compare.text(found)
     assert "on throughput alone" in comparison.page(found, at(0))
     assert compared(TWO, weights=scores.weights(weights_of(["throughput=100"]))).basis is None
 
@@ -223,13 +225,13 @@ MACHINES = [
 def test_the_spec_lines_load_and_ask_for_what_was_measured(workdir):
     def loaded(lines, machine):
         (workdir / "job.yaml").write_text(f"{lines}\nrun: x\n")
-        planning.validate(job := load("job.yaml"))
+        validate_job(job := load("job.yaml"))
         assert machine.provider in job.spec.provider
         assert (machine.nodes, machine.market in job.spec.markets) == (job.spec.nodes, True)
         assert job.spec.gpu == ((f"{machine.gpu}:{machine.gpu_count}",) if machine.gpu else ())
         return job.spec
 
-    hosts = evidence.host_options(one["provider"] for one in MACHINES)
+    hosts = past_runs.host_options(one["provider"] for one in MACHINES)
     for first, second in itertools.permutations(MACHINES, 2):
         found = compared([result(per_minute=2, **first), result(per_minute=1, **second)], host_options=hosts)
         best, other = (row.machine for row in found.rows)

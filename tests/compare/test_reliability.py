@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dayfly.cli import reliability_view
+from dayfly.cli.views.reliability import text
 from dayfly.record import bench
-from dayfly.record.run_record import Try
+from dayfly.record.run_record import Attempt
 from dayfly.report import intervals
 from dayfly.report.reliability import reliability
 from tests.compare.evidence import canary, ended, refused, spot
-from tests.report.runs import attempt, offer, receipt
+from tests.report.runs import attempt, offer, receipt, unreported
 
 
 @pytest.mark.parametrize(
@@ -59,10 +59,10 @@ def test_no_reclaim_is_no_proof_of_none():
     runs = [receipt(attempt(0, 72 * 60, spot()))]
     found = only(*runs)
     assert (found.mttf_hours, found.mttr_seconds, found.checkpoint.seconds) == (None, None, None)
-    text = reliability_view.text(reliability(runs))
-    assert "0 per 1,000 (95% interval 0 to 51.2)" in text
-    assert "none failed; by the interval at least 19h31m" in text
-    assert "34m to be safe until one has failed, if a save takes 30s (supposed)" in text
+    shown = text(reliability(runs))
+    assert "0 per 1,000 (95% interval 0 to 51.2)" in shown
+    assert "none failed; by the interval at least 19h31m" in shown
+    assert "34m to be safe until one has failed, if a save takes 30s (supposed)" in shown
 
 
 def test_the_save_time_is_the_users_or_else_a_reported_one():
@@ -105,17 +105,17 @@ def test_an_open_run_counts_until_now():
 
 def test_every_node_adds_hours_but_they_are_reclaimed_as_one():
     node = ended(0, 60, spot(), saved=30)
-    intent = node.intent.model_copy(update={"offer": spot().times(2)})
+    request = node.request.model_copy(update={"offer": spot().times(2)})
     end = node.end.model_copy(update={"nodes": (node.end, node.end)})
-    found = only(receipt(Try.of(intent, [replace(node, intent=one) for one in intent.nodes], end)))
+    found = only(receipt(Attempt.of(request, [replace(node, request=one) for one in request.nodes], end)))
     assert (found.instance_hours, found.reclaims, found.rework.usd) == (2, 1, Decimal(6))
 
 
-def test_a_receipt_of_an_earlier_release_gives_rates_but_no_rework():
-    old = canary().model_copy(update={"usage": None})
-    found = only(old)
+def test_a_machine_that_reported_no_activity_gives_rates_but_no_rework():
+    silent = unreported(canary())
+    found = only(silent)
     assert (found.mttf_hours, found.mttr_seconds, found.rework) == (25, None, None)
-    mixed = only(old, canary()).rework
+    mixed = only(silent, canary()).rework
     assert (mixed.unknown_attempts, mixed.share) == (3, only(canary()).rework.share)
 
 

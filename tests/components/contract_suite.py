@@ -11,10 +11,12 @@ import pytest
 from dayfly.errors import ProviderError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat, now
-from dayfly.record.run_record import CLOSED, HEARTBEAT, SECRETS, in_slot
+from dayfly.record.run_record import CLOSED, HEARTBEAT, SECRETS, attempt_key
 from dayfly.record.store import Store
 from dayfly.spec.load import load
-from dayfly.stacks import TrainingJob, planning, tries
+from dayfly.stacks import TrainingJob
+from dayfly.stacks.attempts.inventory import inventory_of
+from dayfly.stacks.prepare.plan import make_plan
 from tests.clouds.kit.inprocess import Stack
 from tests.harness import Rehearsal, wait_for
 
@@ -41,8 +43,8 @@ class ProviderContract:
         return Rehearsal(world.job | {"secrets": ["TOKEN"]}, *world.plugins, config=world.config)
 
     def test_offers_are_priced_described_and_the_same_each_time(self, world):
-        plan = planning.plan(load(world.job))
-        assert plan.offers == planning.plan(load(world.job)).offers
+        plan = make_plan(load(world.job))
+        assert plan.offers == make_plan(load(world.job)).offers
         assert len(set(map(repr, plan.offers))) == len(plan.offers)
         assert all("compute" in offer.rates and min(offer.rates.values()) >= 0 for offer in plan.offers)
         assert {"instance", "volume", "script"} <= plan.terms.resources.keys()
@@ -51,13 +53,13 @@ class ProviderContract:
         declared = Stack(*world.plugins, config=world.config).preview(lambda: TrainingJob("job", world.job))
         assert any(re.search("Instance$|Droplet$", resource.type) for resource in declared)
         assert world.everything() == []
-        assert list(Store(planning.plan(load(world.job)).storage).objects("")) == []
+        assert list(Store(make_plan(load(world.job)).storage).objects("")) == []
 
     def test_a_launched_machine_is_in_the_inventory_under_the_id_on_the_receipt(self, run, world):
         receipt = run.launch()
-        sighting = tries.inventory_of(run.intent).look(run.intent)
-        assert (sighting.state, sighting.name) == ("running", run.intent.name)
-        assert [attempt.instance_id for attempt in receipt.attempts] == [sighting.id]
+        observed = inventory_of(run.request).status_of(run.request)
+        assert (observed.state, observed.name) == ("running", run.request.name)
+        assert [attempt.instance_id for attempt in receipt.attempts] == [observed.id]
         assert world.billing()
         run.destroy()
 
@@ -91,7 +93,7 @@ class ProviderContract:
         assert run.record.has(CLOSED) and not run.record.has(SECRETS)
         receipt = run.status()
         assert (receipt.status, receipt.leftovers, len(receipt.attempts)) == ("cancelled", (), 1)
-        tries.inventory_of(run.intent).remove(run.intent)
+        inventory_of(run.request).remove(run.request)
         assert run.destroy() == receipt
 
     def test_another_runs_machine_is_left_alone(self, run, world):
@@ -103,26 +105,26 @@ class ProviderContract:
         assert sorted(map(str, world.everything())) == before
         other.destroy()
 
-    def test_a_survey_finds_a_machine_by_its_marks_alone_and_only_for_its_own_installation(self, run, world):
+    def test_find_all_finds_a_machine_by_its_tags_alone_and_only_for_its_own_installation(self, run, world):
         run.launch()
-        intent, installation = run.intent, run.record.store.installation
-        inventory = tries.inventory_of(intent)
-        assert inventory.survey("0" * 12, [intent.offer]) == []
-        (found,) = inventory.survey(installation, [intent.offer])
-        assert (found.name, found.deadline) == (intent.name, intent.deadline)
-        assert bool(found.offer.hourly_usd) == bool(intent.offer.hourly_usd)
+        request, installation = run.request, run.record.store.installation
+        inventory = inventory_of(request)
+        assert inventory.find_all("0" * 12, [request.offer]) == []
+        (found,) = inventory.find_all(installation, [request.offer])
+        assert (found.name, found.deadline) == (request.name, request.deadline)
+        assert bool(found.offer.hourly_usd) == bool(request.offer.hourly_usd)
         with world.unreachable(), pytest.raises(ProviderError):
-            inventory.survey(installation, [intent.offer])
-        orphan = intent.model_copy(update={"offer": found.offer})
+            inventory.find_all(installation, [request.offer])
+        orphan = request.model_copy(update={"offer": found.offer})
         wait_for(lambda: inventory.remove(orphan) or not world.billing())
         run.destroy()
-        assert inventory.survey(installation, [intent.offer]) == []
+        assert inventory.find_all(installation, [request.offer]) == []
 
     def test_an_unreachable_provider_is_never_taken_for_an_empty_one(self, run, world, skipping_clock):
         (attempt,) = run.launch().attempts
         with world.unreachable():
             with pytest.raises(ProviderError):
-                tries.inventory_of(run.intent).look(run.intent)
+                inventory_of(run.request).status_of(run.request)
             receipt = run.destroy()
         assert exit_code(receipt) == 5
         assert [leftover.id for leftover in receipt.leftovers] == [attempt.instance_id]
@@ -133,9 +135,11 @@ class ProviderContract:
         (first,) = run.launch().attempts
         alone = len(world.billing())
         # A machine that does not really boot sends no heartbeat.
-        run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
+        run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
         world.lose(first.instance_id)
-        wait_for(lambda: getattr(tries.inventory_of(run.intent).look(run.intent), "state", None) != "running")
+        wait_for(
+            lambda: getattr(inventory_of(run.request).status_of(run.request), "state", None) != "running"
+        )
         lost, second = run.launch().attempts
         assert lost.reason in ("machine_lost", "provider_reclaimed")
         assert (second.number, second.ended_at) == (2, None)

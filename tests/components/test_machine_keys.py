@@ -13,7 +13,7 @@ from botocore.session import Session
 from botocore.validate import validate_parameters
 
 from dayfly.components import machine_keys, sts
-from dayfly.components.contract import Need
+from dayfly.components.model import JobRequest
 from dayfly.errors import StoreError, UsageError
 from dayfly.record import inputs
 from dayfly.record.store import PART_BYTES, Store
@@ -49,8 +49,8 @@ def bucket(minio, user, use):
     return Location(url=f"s3://{minio.new_bucket()}", endpoint=minio.endpoint)
 
 
-def need_of(storage, **spec):
-    return Need(JobSpec(run="true", storage=storage, **spec), Section(), storage)
+def job_request(storage, **spec):
+    return JobRequest(JobSpec(run="true", storage=storage, **spec), Section(), storage)
 
 
 def access_of(need, run="tune"):
@@ -69,7 +69,7 @@ def allowed(action, *arguments):
 @pytest.mark.parametrize("prefix", ["team", "ml runs/é$x"])
 def test_narrowed_keys_open_their_own_record_and_inputs_and_nothing_else(bucket, prefix, user, tmp_path):
     storage = bucket / prefix
-    need = need_of(storage, inputs={"data": storage / "data", "one": storage / "file"})
+    need = job_request(storage, inputs={"data": storage / "data", "one": storage / "file"})
     others = ("runs/tune-2/run.json", "runs/other/secrets", "data-private/rows", "names/tune")
     for key in (*others, "data/rows", "file"):
         Store(storage).put(key, b"theirs")
@@ -90,7 +90,7 @@ def test_narrowed_keys_open_their_own_record_and_inputs_and_nothing_else(bucket,
 
 
 def test_the_preview_and_check_say_that_keys_are_narrowed_and_leave_nothing(bucket):
-    need = need_of(bucket, limits={"duration": "30d"})
+    need = job_request(bucket, limits={"duration": "30d"})
     (said,) = machine_keys.described(need)
     assert "only write this run's record" in said
     assert [(found.ok, found.detail) for found in machine_keys.findings(need)] == [(True, said)]
@@ -104,7 +104,7 @@ def test_keys_that_cannot_be_narrowed_go_as_they_are_and_the_preview_says_so(
     keys = minio.new_access_key(user) if "AccessDenied" in why else user
     use(*keys)
     monkeypatch.setenv(machine_keys.NARROW, "No" if "`no`" in why else "")
-    need = need_of(bucket, limits={"queue": "366d" if "365d" in why else "0s"})
+    need = job_request(bucket, limits={"queue": "366d" if "365d" in why else "0s"})
     machine_keys.preflight(need)
     (said,) = machine_keys.described(need)
     assert f"all its rights, which opens the whole bucket {bucket.bucket}" in said and why in said
@@ -115,7 +115,7 @@ def test_a_store_that_narrowed_at_launch_is_not_believed_when_it_later_refuses(b
     def refuse(*_):
         raise sts.RefusedError("it answers 404")
 
-    need = need_of(bucket)
+    need = job_request(bucket)
     machine_keys.preflight(need)
     monkeypatch.setattr(sts, "narrowed", refuse)
     with pytest.raises(StoreError, match="has narrowed .* before"):
@@ -125,7 +125,7 @@ def test_a_store_that_narrowed_at_launch_is_not_believed_when_it_later_refuses(b
 def test_a_store_that_ignores_the_policy_is_found_out_before_launch(bucket, monkeypatch):
     monkeypatch.setattr(sts, "narrowed", lambda storage, keys, *_: keys)
     with pytest.raises(UsageError, match="can still write to other runs"):
-        machine_keys.preflight(need_of(bucket))
+        machine_keys.preflight(job_request(bucket))
     assert list(Store(bucket).objects("")) == []
 
 
@@ -137,15 +137,15 @@ def test_an_outage_is_no_proof_that_other_runs_are_closed_to_the_keys(bucket, mo
 
     monkeypatch.setattr(Store, "put", put)
     with pytest.raises(UsageError, match="connection reset"):
-        machine_keys.preflight(need_of(bucket))
+        machine_keys.preflight(job_request(bucket))
 
 
 @pytest.mark.parametrize("login", ["AWS", "SPACES", "RUNPOD_S3"])
 def test_the_launchers_own_key_may_be_narrowed_but_never_goes_as_it_is(bucket, user, monkeypatch, login):
     monkeypatch.setenv(f"{login}_SECRET_ACCESS_KEY", user[1])
-    assert "token" in access_of(need_of(bucket))
+    assert "token" in access_of(job_request(bucket))
     with pytest.raises(UsageError, match=f"is your own {login}_SECRET_ACCESS_KEY") as raised:
-        access_of(need_of(bucket, limits={"queue": "366d"}))
+        access_of(job_request(bucket, limits={"queue": "366d"}))
     assert user[1] not in str(raised.value)
 
 
@@ -158,16 +158,20 @@ def test_keys_that_a_machine_could_not_work_with_are_refused_before_launch(bucke
 
     data = bucket.model_copy(update={"url": f"s3://{minio.new_bucket()}/set"})
     Store(data).put("rows", b"x")
-    assert "another S3 service" in refusal(need_of(bucket, inputs={"data": "s3://on-amazon/set"}))
-    assert "no login for input `data`" in refusal(need_of(bucket, inputs={"data": "gs://bucket/set"}))
-    assert "do not all fit" in refusal(need_of(bucket, inputs={f"i{n}": data / str(n) for n in range(40)}))
+    assert "another S3 service" in refusal(job_request(bucket, inputs={"data": "s3://on-amazon/set"}))
+    assert "no login for input `data`" in refusal(job_request(bucket, inputs={"data": "gs://bucket/set"}))
+    assert "do not all fit" in refusal(
+        job_request(bucket, inputs={f"i{n}": data / str(n) for n in range(40)})
+    )
     use(*minio.new_user(bucket.bucket))
-    spec = need_of(bucket, inputs={"data": data}).spec
-    assert f"cannot read {data.url}" in refusal(Need(spec, Section(), bucket, (inputs.survey("data", data),)))
+    spec = job_request(bucket, inputs={"data": data}).spec
+    assert f"cannot read {data.url}" in refusal(
+        JobRequest(spec, Section(), bucket, (inputs.list_files("data", data),))
+    )
     use(user[0], "mistyped-secret")
-    assert "does not work" in refusal(need_of(bucket)) and "mistyped" not in refusal(need_of(bucket))
+    assert "does not work" in refusal(job_request(bucket)) and "mistyped" not in refusal(job_request(bucket))
     use(user[0], "")
-    assert machine_keys.SECRET in refusal(need_of(bucket))
+    assert machine_keys.SECRET in refusal(job_request(bucket))
 
 
 class TokenService(Server):
@@ -221,7 +225,7 @@ def error(code):
 
 def test_on_amazon_a_federation_token_lasts_for_the_machine_its_queue_and_an_hour(service):
     service.fault("POST", "/", 400, error("Throttling"), times=2)
-    need = need_of(ON_AMAZON, limits={"queue": "2h"})
+    need = job_request(ON_AMAZON, limits={"queue": "2h"})
     assert access_of(need) == {"kind": "keys", "id": "ASIA", "secret": "s", "token": "t"}
     assert (service.form["Action"], int(service.form["DurationSeconds"])) == ("GetFederationToken", 4 * HOUR)
     assert json.loads(service.form["Policy"])["Statement"][0]["Resource"] == [
@@ -231,10 +235,10 @@ def test_on_amazon_a_federation_token_lasts_for_the_machine_its_queue_and_an_hou
 
 
 def test_keys_that_would_expire_under_the_machine_are_never_used(service):
-    assert "1d12h at most" in machine_keys.described(need_of(ON_AMAZON, limits={"duration": "2d"}))[0]
+    assert "1d12h at most" in machine_keys.described(job_request(ON_AMAZON, limits={"duration": "2d"}))[0]
     service.longest = HOUR  # as for an account's root user
-    assert "1h at most" in machine_keys.described(need_of(ON_AMAZON))[0]
-    assert "token" not in access_of(need_of(ON_AMAZON))
+    assert "1h at most" in machine_keys.described(job_request(ON_AMAZON))[0]
+    assert "token" not in access_of(job_request(ON_AMAZON))
 
 
 @pytest.mark.parametrize(
@@ -253,7 +257,7 @@ def test_keys_that_would_expire_under_the_machine_are_never_used(service):
 )
 def test_a_passing_failure_never_widens_the_rights(service, on_amazon, status, body):
     service.fault("POST", "/", status, body, times=math.inf)
-    need = need_of(ON_AMAZON if on_amazon else Location(url="s3://bucket", endpoint=service.url))
+    need = job_request(ON_AMAZON if on_amazon else Location(url="s3://bucket", endpoint=service.url))
     with pytest.raises(StoreError, match="did not narrow"):
         access_of(need)
     with pytest.raises(UsageError, match="did not narrow"):
@@ -264,5 +268,5 @@ def test_a_passing_failure_never_widens_the_rights(service, on_amazon, status, b
 @pytest.mark.parametrize(("status", "body"), [(405, error("MethodNotAllowed")), (501, ""), (404, {"no": 1})])
 def test_a_store_without_sts_gets_the_keys_as_they_are(service, status, body):
     service.fault("POST", "/", status, body)
-    need = need_of(Location(url="s3://bucket", endpoint=service.url))
+    need = job_request(Location(url="s3://bucket", endpoint=service.url))
     assert access_of(need)["secret"] == "machine-secret"

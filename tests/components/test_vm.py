@@ -5,7 +5,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from dayfly.components.vm import SshOptions
 from dayfly.errors import UsageError
 from dayfly.spec.load import load
-from dayfly.stacks import planning
+from dayfly.stacks.prepare import plan
+from dayfly.stacks.prepare.providers import job_request
+from dayfly.stacks.prepare.validate import validate_job
 
 KEY = Ed25519PrivateKey.generate()
 PUBLIC = KEY.public_key().public_bytes(form.Encoding.OpenSSH, form.PublicFormat.OpenSSH).decode()
@@ -23,9 +25,9 @@ def job(**options):
 def test_a_key_file_is_frozen_as_text_without_its_comment(tmp_path, minio, workdir):
     (tmp_path / "id.pub").write_text(f"{PUBLIC} $(me)@laptop\n")
     storage = {"url": f"s3://{minio.new_bucket()}", "endpoint": minio.endpoint}
-    spec = planning.plan(load(job(ssh_public_key=str(tmp_path / "id.pub")) | {"storage": storage})).spec
+    spec = plan.make_plan(load(job(ssh_public_key=str(tmp_path / "id.pub")) | {"storage": storage})).spec
     (tmp_path / "id.pub").unlink()
-    options = planning.need_of(spec, "digitalocean").options
+    options = job_request(spec, "digitalocean").options
     assert (options.ssh_public_key, options.ssh_cidr) == (PUBLIC, "192.0.2.7/32")
 
 
@@ -44,7 +46,7 @@ def test_a_key_file_is_frozen_as_text_without_its_comment(tmp_path, minio, workd
 )
 def test_bad_ssh_options_are_explained(options, complaint, workdir):
     with pytest.raises(UsageError, match=complaint) as refused:
-        planning.validate(load(job(**options)))
+        validate_job(load(job(**options)))
     assert PRIVATE.splitlines()[1][:30] not in str(refused.value)
 
 

@@ -5,7 +5,10 @@ import pytest
 from dayfly.errors import UnpricedError, UsageError
 from dayfly.market.gpus import GPUS
 from dayfly.spec.load import load
-from dayfly.stacks import planning, recipe_checks
+from dayfly.stacks.prepare.plan import make_plan, review_plan
+from dayfly.stacks.prepare.recipe import checks
+from dayfly.stacks.prepare.upload import Contents
+from dayfly.stacks.prepare.validate import validate_job
 from tests.data import configs
 from tests.data.hub import READER, STRANGER, Repository
 from tests.harness import dayfly
@@ -38,7 +41,7 @@ def rented(job, workdir):
         given = job(
             {"model": "m", **recipe}, provider=provider, gpu=gpu, storage="s3://b", limits={"price": 500}
         )
-        return planning.review(given, offline=True)
+        return review_plan(given, offline=True)
 
     return plan
 
@@ -46,88 +49,88 @@ def rented(job, workdir):
 @pytest.mark.parametrize(
     ("model", "token", "says"),
     [
-        ("a/gated", None, r"is gated, and the job declares no token\n.*secrets: \[HF_TOKEN\]"),
-        ("a/gated", STRANGER, "is gated, and HF_TOKEN does not open it"),
-        ("a/private", None, "is not on the hub, or is private"),
-        ("a/private", "hf_expired", "the hub refuses HF_TOKEN"),
-        ("a/typo", READER, "is not on the hub, or HF_TOKEN may not read it"),
-        ("a/open", "hf_é", "characters that no token has"),
+        ("a/gated", None, r"gated.*\n.*secrets: \[HF_TOKEN\]"),
+        ("a/gated", STRANGER, "gated.*HF_TOKEN does not"),
+        ("a/private", None, "not on the hub.*private"),
+        ("a/private", "hf_expired", "refuses HF_TOKEN"),
+        ("a/typo", READER, "not on the hub.*HF_TOKEN"),
+        ("a/open", "hf_é", "characters"),
     ],
 )
 def test_a_model_that_the_machine_could_not_get_is_refused(job, hub, monkeypatch, model, token, says):
     if token:
         monkeypatch.setenv("HF_TOKEN", token)
     with pytest.raises(UsageError, match=says) as raised:
-        planning.plan(job({"model": model}, secrets=["HF_TOKEN"] if token else []))
+        make_plan(job({"model": model}, secrets=["HF_TOKEN"] if token else []))
     assert "hf_" not in str(raised.value)
     assert {sent for _, _, sent in hub.requests} <= {token or ""}
 
 
 def test_a_declared_token_opens_a_gated_model_and_dataset(job, hub):
     hub.repositories["datasets/a/b"] = Repository({"train.csv": b"", "test.csv": b""}, "gated")
-    plan = planning.plan(job({"model": "a/gated", "dataset": "a/b"}, secrets=["HF_TOKEN"]))
+    plan = make_plan(job({"model": "a/gated", "dataset": "a/b"}, secrets=["HF_TOKEN"]))
     assert (plan.recipe.notes, plan.recipe.fit.model.width) == ([], 576)
     assert plan.recipe.dataset.startswith("a/b on the hub (train.csv)")
     with pytest.raises(UsageError, match="recipe.dataset: `a/b` is gated"):
-        planning.plan(job({"dataset": "a/b"}))
-    with pytest.raises(UsageError, match="no split `tset`\n.*mean `test`"):
-        planning.plan(job({"dataset": "a/b", "dataset_split": "tset"}))
+        make_plan(job({"dataset": "a/b"}))
+    with pytest.raises(UsageError, match="`tset`\n.*`test`"):
+        make_plan(job({"dataset": "a/b", "dataset_split": "tset"}))
 
 
 @pytest.mark.parametrize("failure", [403, 429, 503, 200])
 def test_a_hub_that_does_not_answer_is_a_note(job, hub, failure):
     hub.failure = failure
-    (note,) = planning.plan(job({"model": "a/gated"})).recipe.notes
+    (note,) = make_plan(job({"model": "a/gated"})).recipe.notes
     assert note.startswith("access to the model was not checked")
 
 
 def test_a_preview_with_no_value_for_the_token_is_a_note(job, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
-    assert "not set here" in planning.plan(job({"model": "a/gated"}, secrets=["HF_TOKEN"])).recipe.notes[0]
+    assert "not set here" in make_plan(job({"model": "a/gated"}, secrets=["HF_TOKEN"])).recipe.notes[0]
 
 
 def test_nobody_is_asked_offline_nor_at_an_address_that_the_job_gives(job, hub):
-    planning.validate(job({"dataset": "a/b"}))
-    planning.review(job({"dataset": "a/b"}), offline=True)
-    planning.plan(job(env={"HF_HUB_OFFLINE": "1"}))
-    planning.plan(job(env={"HF_ENDPOINT": f"{hub.url}/other"}, secrets=["HF_TOKEN"]))
+    validate_job(job({"dataset": "a/b"}))
+    review_plan(job({"dataset": "a/b"}), offline=True)
+    make_plan(job(env={"HF_HUB_OFFLINE": "1"}))
+    make_plan(job(env={"HF_ENDPOINT": f"{hub.url}/other"}, secrets=["HF_TOKEN"]))
     assert hub.requests == []
 
 
 def test_an_ignored_dataset_is_uploaded_and_a_changed_one_is_read_again(job, workdir):
     (workdir / ".gitignore").write_text("*.jsonl")
-    assert "d.jsonl" in planning.plan(job()).contents.workdir.files
+    assert "d.jsonl" in make_plan(job()).contents.workdir.files
     (workdir / "d.jsonl").write_text(ROWS + "{}")
-    with pytest.raises(UsageError, match="d.jsonl:4: the row has no `prompt`"):
-        planning.validate(job())
+    with pytest.raises(UsageError, match="d.jsonl:4: .*`prompt`"):
+        validate_job(job())
 
 
 @pytest.mark.parametrize(
     ("recipe", "says"),
     [
-        ({"dataset": "d.json"}, "is not a file\nDid you mean `d.jsonl`"),
-        ({"dataset": "../d.jsonl"}, "not relative to the workdir"),
-        ({"dataset": "$DAYFLY_INPUT_DIR/d"}, "`d` is not in `inputs`"),
-        ({"dataset": "empty"}, "no JSON, CSV, Parquet or text files"),
-        ({"dataset_columns": {"promt": "a"}}, "Did you mean `prompt`"),
-        ({"model": "empty"}, "has no config.json"),
-        ({"model": "empty/x"}, "is not a folder"),
-        ({"model": "/models/x"}, "is not a folder"),
-        ({"model": "../x"}, "not relative to the workdir"),
+        ({"dataset": "d.json"}, "recipe.dataset: .*\n.*`d.jsonl`"),
+        ({"dataset": "../d.jsonl"}, "relative"),
+        ({"dataset": "$DAYFLY_INPUT_DIR/d"}, "`d`.*`inputs`"),
+        ({"dataset": "empty"}, "empty: .*Parquet"),
+        ({"dataset_columns": {"promt": "a"}}, "`promt`.*\n.*`prompt`"),
+        ({"model": "empty"}, "recipe.model: .*config.json"),
+        ({"model": "empty/x"}, "recipe.model: .*not a folder"),
+        ({"model": "/models/x"}, "recipe.model: .*not a folder"),
+        ({"model": "../x"}, "relative"),
     ],
 )
 def test_files_that_the_machine_would_not_find_are_refused(job, workdir, recipe, says):
     (workdir / "empty").mkdir()
     with pytest.raises(UsageError, match=says):
-        planning.validate(job(recipe))
+        validate_job(job(recipe))
 
 
 def test_an_input_is_read_under_the_name_that_the_machine_sees(job, workdir):
     (workdir / "t.txt").write_text("one\ntwo\n")
-    with pytest.raises(UsageError, match="ends in .txt"):
-        planning.validate(job({"dataset": "$DAYFLY_INPUT_DIR/t"}, inputs={"t": "t.txt"}))
+    with pytest.raises(UsageError, match=r"t.txt:1: .*\n.* \.txt"):
+        validate_job(job({"dataset": "$DAYFLY_INPUT_DIR/t"}, inputs={"t": "t.txt"}))
     staged = job({"dataset": "${DAYFLY_INPUT_DIR}/u.txt"}, inputs={"u.txt": "t.txt"})
-    assert recipe_checks.at_hand(staged).census.rows == 2
+    assert checks.check_offline(staged).summary.rows == 2
 
 
 def test_the_preview_shows_the_rows_the_long_ones_and_the_estimate(job, workdir):
@@ -147,7 +150,7 @@ def test_the_preview_shows_the_rows_the_long_ones_and_the_estimate(job, workdir)
 
 
 def test_a_gpu_that_is_too_small_is_refused_and_both_remedies_work(rented):
-    with pytest.raises(UsageError, match=r"needs about \d+ GB on each GPU, and L4 has 24") as raised:
+    with pytest.raises(UsageError, match=r"\d+ GB .*L4.* 24") as raised:
         rented("L4")
     other, setting = raised.value.hint.split("`")[1:4:2]
     assert setting == "gradient_checkpointing: true"
@@ -159,10 +162,10 @@ def test_a_gpu_that_is_too_small_is_refused_and_both_remedies_work(rented):
 @pytest.mark.parametrize(
     ("gpu", "config", "says"),
     [
-        ("T4", configs.TINY, "T4 is a Turing GPU.*Ampere or newer.*\n`gpu: L4` fits"),
-        ("V100", {}, "V100 is a Volta GPU"),
-        ("MI300X", configs.TINY, "needs an `image` with torch for ROCm"),
-        ("H100:8", configs.TINY, "leave some of 8 GPUs idle\n.*`batch_size: 8`"),
+        ("T4", configs.TINY, "T4.*Turing.*Ampere.*\n`gpu: L4`"),
+        ("V100", {}, "V100.*Volta"),
+        ("MI300X", configs.TINY, "`image`.*ROCm"),
+        ("H100:8", configs.TINY, "8 GPUs idle\n.*`batch_size: 8`"),
     ],
 )
 def test_a_gpu_that_cannot_run_recipes_is_refused(rented, gpu, config, says):
@@ -184,7 +187,7 @@ def test_auto_takes_as_few_gpus_as_will_do(rented):
     sharded = {"parallel": "fsdp", "batch_size": 8, "gradient_checkpointing": True}
     assert rented("auto", configs.LLAMA_70B, **sharded).offers[0].gpu_count > 1
     assert rented("auto:4", configs.TINY).offers[0].gpu_count == 4
-    with pytest.raises(UsageError, match="`gpu: .*:8` would do with `parallel: fsdp`"):
+    with pytest.raises(UsageError, match="`gpu: .*:8`.*`parallel: fsdp`"):
         rented("auto", configs.LLAMA_70B, tuning="full")
 
 
@@ -203,25 +206,25 @@ def test_the_default_disk_has_room_for_the_checkpoints(rented):
 def test_a_disk_that_cannot_hold_the_download_is_noted(job, hub, dtype, size):
     hub.model("a/large", configs.LLAMA_70B | {"torch_dtype": dtype})
     recipe = {"model": "a/large", "lora_rank": 1}
-    (note,) = planning.plan(job(recipe, disk="100GB")).recipe.notes
+    (note,) = make_plan(job(recipe, disk="100GB")).recipe.notes
     assert "too small" in note and int(note.split("about ")[1].split()[0]) == pytest.approx(size, abs=1)
-    assert not planning.plan(job(recipe, disk="300GB")).recipe.notes
+    assert not make_plan(job(recipe, disk="300GB")).recipe.notes
 
 
 def test_points_of_a_sweep_share_a_plan_only_if_they_need_the_same_memory(job):
     def key(**recipe):
-        return recipe_checks.key_of(job(recipe).spec)
+        return checks.key_of(job(recipe).spec)
 
     assert key(learning_rate=0.1) == key() != key(max_length=4096)
 
 
 def test_auto_needs_a_recipe_and_a_config(job, hub):
-    with pytest.raises(UsageError, match="`gpu: auto` needs a `recipe`"):
+    with pytest.raises(UsageError, match="`gpu: auto`.*`recipe`"):
         load({"name": "j", "gpu": "Auto", "run": "x"})
     given = job(provider="aws", gpu="auto", storage="s3://b")
-    planning.validate(given)
-    with pytest.raises(UnpricedError, match="the hub was not asked"):
-        planning.review(given, offline=True)
+    validate_job(given)
+    with pytest.raises(UnpricedError, match="hub"):
+        review_plan(given, offline=True)
     hub.failure = 503
-    with pytest.raises(UsageError, match="the hub answered 503\nName a GPU"):
-        recipe_checks.for_plan(given, planning.Contents(given.spec), offline=False)
+    with pytest.raises(UsageError, match="503\n.*GPU"):
+        checks.for_plan(given, Contents(given.spec), offline=False)

@@ -1,17 +1,21 @@
 import csv
 import gzip
 import io
+import itertools
 import json
+import math
+import re
 import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dayfly.data import census, lines
+from dayfly.data import summary
 from dayfly.data.dataset import Dataset
 from dayfly.data.rows import Row
 from dayfly.errors import UsageError
+from dayfly.spec import encoding
 
 PAIRS = [{"prompt": "Où, “groß”?", "completion": 'Say "hi"\nthere'}, {"prompt": "1+1", "completion": "2"}]
 JSONL = "".join(json.dumps(pair, ensure_ascii=False) + "\n" for pair in PAIRS)
@@ -60,9 +64,9 @@ def saved(tmp_path):
     ids=range(13),
 )
 def test_a_file_reads_the_same_however_it_was_saved(saved, text):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"):
+    for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"):
         for newline in ("\n", "\r\n", "\r"):
-            assert list(saved(text.replace("\n", newline).encode(encoding)).rows()) == rows_of(PAIRS)
+            assert list(saved(text.replace("\n", newline).encode(name)).rows()) == rows_of(PAIRS)
     assert list(saved(gzip.compress(text.encode())).rows()) == rows_of(PAIRS)
 
 
@@ -72,9 +76,9 @@ def test_parquet_is_read_and_a_bad_row_is_named_by_number(saved, tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([*PAIRS, {"prompt": "a"}]), tmp_path / "p")
     whole = (tmp_path / "p").read_bytes()
     assert list(saved(whole, max_rows=2).rows()) == rows_of(PAIRS)
-    with pytest.raises(UsageError, match="d:row 3: `completion` is empty"):
+    with pytest.raises(UsageError, match="d:row 3: `completion`"):
         list(saved(whole).rows())
-    with pytest.raises(UsageError, match="damaged or cut off"):
+    with pytest.raises(UsageError, match="/d: .*Parquet"):
         list(saved(whole[:-9]).rows())
 
 
@@ -126,38 +130,63 @@ def test_a_prompt_row_keeps_its_other_columns(saved):
 
 
 @pytest.mark.parametrize(
-    ("content", "says"),
+    ("content", "line", "cause"),
     [
-        (JSONL + '\n{"prompt": "a"\n' + JSONL, "d:4: not valid JSON"),
-        (JSONL + '{"prompt": "a", "answr": "b"}', "d:3: the row has no `completion`, only `prompt`, `answr`"),
-        (JSONL + '{"prompt": "a", "completion": NaN}', "d:3: `completion` is empty"),
-        (JSONL + '{"prompt": "a", "prompt": "b"}', "d:3: `prompt` is given twice"),
-        (JSONL + '{"text": "\\ud83d"}', "d:3: `text` holds half of a character"),
-        (JSONL + json.dumps({"messages": CHAT[:4]}), "d:3: the row does not end with an answer"),
-        (JSONL + '{"messages": [{"role": "usr"}]}', "d:3: turn 1 of `messages`: `usr` is not a role"),
-        (JSONL + "[" * 10**5, "d:3: not valid JSON"),
-        (JSONL + '{"text": "' + "x" * 9 * 2**20, "d:3: the row is over the limit of 4 MB"),
-        (json.dumps([*PAIRS, {"text": []}], indent=1), "d:10: `text` is empty"),
-        (json.dumps(PAIRS, indent=1)[:-2], "d:9: not valid JSON: The file ends too early"),
-        ('{"prompt": {"0": "a"}, "completion": {"0": "b"}}', "whole column"),
-        (CSV + "\na,b,c\n", "d:6: the row has 3 cells, and the header 2"),
-        (CSV + 'a,"b\nc,d\n', "d:5: the quotes of this row do not match"),
-        (CSV + "a\n", "d:5: `completion` is empty"),
-        (CSV + "a,#NAME?\n", "d:5: a cell holds #NAME"),
-        ("Title\nfrage;antwort\na;b\n", "d:2: no header .* `frage`, `antwort`"),
-        ("prompt,Prompt,completion\n", "d:1: two columns are named `prompt`"),
-        (CSV.encode() + b"caf\xe9,b\n", "d:5: this line is not in the encoding of the rest"),
-        (CSV.encode("cp1252") + "café,b\n".encode(), "d:5: this line is not in the encoding of the rest"),
-        ("text\nПривет\n".encode("cp1251"), "d:2: this is not UTF-8"),
-        ("text\ncafé\n".encode("mac-roman"), "d:2: this is not UTF-8"),
-        (gzip.compress(JSONL.encode())[:-9], "cut off"),
-        (b"PK\x03\x04", "a spreadsheet"),
+        (JSONL + '\n{"prompt": "a"\n' + JSONL, 4, "JSON"),
+        (JSONL + '{"prompt": "a\n' + JSONL, 3, "JSON"),
+        (JSONL + '{"prompt": "a", "answr": "b"}', 3, "`completion`.*`answr`"),
+        (JSONL + '{"prompt": "a", "completion": NaN}', 3, "`completion` is empty"),
+        (JSONL + '{"prompt": "a", "prompt": "b"}', 3, "`prompt`.*twice"),
+        (JSONL + '{"text": "\\ud83d"}', 3, "`text`.*half"),
+        ('[\n{"text": "\\ud83d"}]', 2, "`text`.*half"),
+        (JSONL + json.dumps({"messages": CHAT[:4]}), 3, "an answer"),
+        (JSONL + '{"messages": [{"role": "usr"}]}', 3, "turn 1 of `messages`: `usr`"),
+        (JSONL + "[" * 10**5, 3, "JSON"),
+        (JSONL + '{"text": "' + "x" * 9 * 2**20, 3, "4 MB"),
+        (json.dumps([*PAIRS, {"text": []}], indent=1), 10, "`text` is empty"),
+        (json.dumps(PAIRS, indent=1)[:-2], 9, "JSON.*too early"),
+        (json.dumps(PAIRS, indent=1)[:-7], 8, "JSON.*too early"),
+        ('[{"text": "a"}\n{"text": "b"}]', 2, "JSON"),
+        ('{"data": [{"text": "a"}],\n"rows": []}', 2, "`data` and `rows`"),
+        ('{"prompt": {"0": "a"}, "completion": {"0": "b"}}', 1, "whole column"),
+        (CSV + "\na,b,c\n", 6, "3 cells"),
+        (CSV + 'a,"b\nc,d\n', 5, "quotes"),
+        (CSV + "a\n", 5, "`completion` is empty"),
+        (CSV + "a,#NAME?\n", 5, "#NAME"),
+        ("Title\nfrage;antwort\na;b\n", 2, "`frage`, `antwort`"),
+        ("prompt,Prompt,completion\n", 1, "two .*`prompt`"),
+        (CSV.encode() + b"caf\xe9,b\n", 5, "not UTF-8"),
+        (CSV.encode("cp1252") + "café,b\n".encode(), 5, "mixes encodings"),
+        (CSV.encode("cp1252") + b"a,b\n" * 20_000 + "café,b\n".encode(), 20_005, "Windows-1252"),
+        ("text\nПривет\n".encode("cp1251"), 2, "not UTF-8"),
+        ("text\ncafé\n".encode("mac-roman"), 2, "not UTF-8"),
+        (gzip.compress(JSONL.encode())[:-9], None, "gzip"),
+        (b"PK\x03\x04", None, "spreadsheet"),
     ],
-    ids=range(24),
+    ids=itertools.count(),
 )
-def test_a_bad_row_is_named_by_line(saved, content, says):
-    with pytest.raises(UsageError, match=says):
-        list(saved(content).rows())
+def test_a_bad_row_is_named_by_line(saved, content, line, cause):
+    dataset = saved(content)
+    with pytest.raises(UsageError) as caught:
+        list(dataset.rows())
+    assert caught.value.where == (f"{dataset.name}:{line}" if line else dataset.name)
+    assert re.search(cause, caught.value.what)
+
+
+def test_an_array_may_hold_what_python_writes_and_end_with_a_comma(saved):
+    text = json.dumps([{"prompt": "NaN", "a": math.inf, "b": -math.inf, "c": math.nan, "d": -(2**70)}])
+    (row,) = saved(text[:-1] + ",\n]").prompts()
+    assert json.dumps([{"prompt": row.messages[0]["content"], **row.columns}]) == text
+
+
+def test_a_row_that_lists_examples_is_not_taken_for_a_wrapper(saved):
+    assert list(saved(JSONL.replace("{", '{"examples": [{"a": 1}], ')).rows()) == rows_of(PAIRS)
+
+
+@pytest.mark.parametrize("name", ["utf-8", "cp1252"])
+def test_the_encoding_is_found_however_late_it_shows(saved, name):
+    dataset = saved(b"text\n" + f"{'a' * 99}\n".encode() * 5000 + "un café\n".encode(name))
+    assert list(dataset.rows())[-1].text == "un café"
 
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1).filter(str.strip)
@@ -169,7 +198,7 @@ def test_any_text_survives_wherever_the_pieces_end(tmp_path_factory, pairs, piec
     table, path = io.StringIO(), tmp_path_factory.getbasetemp() / "any"
     csv.writer(table).writerows([PAIRS[0], *(map(pair.get, PAIRS[0]) for pair in pairs)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines, "_PIECE", piece)
+        patch.setattr(encoding, "_PIECE_CHARACTERS", piece)
         for text in (table.getvalue(), json.dumps([pair | {"n": -1.5e300, "b": False} for pair in pairs])):
             path.write_bytes(text.encode())
             assert list(Dataset(str(path)).rows()) == rows_of(pairs)
@@ -191,5 +220,5 @@ def test_rows_in_a_wrapper_may_pass_the_limit_of_one_row(saved):
 
 
 def test_long_rows_are_counted_by_words_and_by_bytes(saved):
-    found = census.take(saved(f"short\n{'x' * 50}\n{'a ' * 12}\n", "d.txt").rows(), max_tokens=10)
+    found = summary.summarize(saved(f"short\n{'x' * 50}\n{'a ' * 12}\n", "d.txt").rows(), max_tokens=10)
     assert (found.rows, found.surely_long, found.likely_long, found.first_long[-7:]) == (3, 1, 2, "d.txt:2")

@@ -7,10 +7,12 @@ import pytest
 
 from dayfly.market.offer import Offer
 from dayfly.spec.model import JobSpec
-from dayfly.trainer.agent.health import amd, readings
-from dayfly.trainer.agent.health.checkup import Checkup
+from dayfly.trainer.agent.health import readings
+from dayfly.trainer.agent.health.check import HealthCheck
+from dayfly.trainer.agent.machine import Machine
 from tests.health.tools import compiler
 from tests.tools import ROOT
+from tests.trainer.machine import FakeClock
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +37,8 @@ class Host:
         monkeypatch.setenv("LD_LIBRARY_PATH", str(libcuda.parent))
         monkeypatch.setenv("DAYFLY_DRIVER_SECONDS", "0")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr(amd, "DEVICE", folder)
+        (folder / "kfd").touch()
+        self.machine = Machine(folder, FakeClock(), devices=folder)
         monkeypatch.setattr(readings, "_stuck", {})
         self.gpus({})
 
@@ -51,14 +54,15 @@ class Host:
         for name, value in settings.items():
             self.patch.setenv(f"CUDA_FAKE_{name.upper()}", str(value))
 
-    def checkup(self, sold="H200", count=1, disk_gb=None, **job):
+    def check(self, sold="H200", count=1, disk_gb=None, **job):
         offer = Offer(
             provider="p", region="r", instance_type="t", gpu=sold, gpu_count=count, disk_gb=disk_gb, rates={}
         )
-        return Checkup(JobSpec.model_validate({"run": "x", **job}), offer, True, self.said.append)
+        spec = JobSpec.model_validate({"run": "x", **job})
+        return HealthCheck(self.machine, spec, offer, True, self.said.append)
 
     def problem(self, *arguments, **job):
-        return self.checkup(*arguments, **job).gpu_problem()
+        return self.check(*arguments, **job).gpu_problem()
 
     @property
     def log(self):

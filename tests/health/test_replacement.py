@@ -11,9 +11,8 @@ from dayfly.plan.decide import Launch, Nothing, charges_of, decide
 from dayfly.plan.receipt import exit_code, receipt_of
 from dayfly.record import samples
 from dayfly.record.formats import Result
-from dayfly.trainer.agent.volume import Volume
 from tests.harness import Rehearsal, dayfly, wait_for
-from tests.health.test_checkup import ECC
+from tests.health.test_check import ECC
 from tests.plan.test_decide import RECORD, A, B, at, ended, last, launched, new_run
 
 EAST, WEST = (
@@ -40,9 +39,9 @@ def unhealthy(state, minute):
 )
 def test_other_offers_come_first_and_the_search_ends(offers, attempts, tried):
     state = new_run(offers, attempts=attempts)
-    while isinstance(decision := decide(state, None, at(minute := 2 * len(state.tries))), Launch):
+    while isinstance(decision := decide(state, None, at(minute := 2 * len(state.attempts))), Launch):
         state = unhealthy(state, minute)
-    assert [one.intent.offer for one in state.tries] == tried
+    assert [one.request.offer for one in state.attempts] == tried
     assert decision == Nothing("failed", "gpu_unhealthy", f"fault {minute - 2}")
     receipt = receipt_of(RECORD, state, at(minute))
     assert [line.fault for line in receipt.attempts] == [f"fault {2 * n}" for n in range(len(tried))]
@@ -55,7 +54,10 @@ def test_the_users_own_machine_is_not_tried_again_after_a_reclaim_elsewhere():
 
 
 def test_inputs_that_were_never_staged_are_not_charged():
-    (bad,), (good,) = unhealthy(new_run((EAST,)), 0).tries, ended(launched(new_run((EAST,)), 0), 1).tries
+    (bad,), (good,) = (
+        unhealthy(new_run((EAST,)), 0).attempts,
+        ended(launched(new_run((EAST,)), 0), 1).attempts,
+    )
     assert sum(charges_of(good, good.end).values()) - sum(charges_of(bad, bad.end).values()) == 5
 
 
@@ -64,8 +66,8 @@ def test_a_disk_that_is_too_small_is_found_before_staging(host, workdir, tmp_pat
     record = Rehearsal({"provider": "local", "run": "x", "inputs": {"rows": str(tmp_path / "rows")}}).record
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=40_000, total=100 * 2**30))
     with pytest.raises(DayflyError, match=r"files need 4\d\.\d KB"):
-        host.checkup(disk_gb=100).disk_problem(record, Volume(tmp_path))
-    assert "a disk of 500 GB was paid for" in host.checkup(disk_gb=500).disk_problem(record, Volume(tmp_path))
+        host.check(disk_gb=100).disk_problem(record)
+    assert "a disk of 500 GB was paid for" in host.check(disk_gb=500).disk_problem(record)
 
 
 @pytest.mark.slow

@@ -8,17 +8,17 @@ import pytest
 from dayfly.plan.usage import gpu_use
 from dayfly.record import samples
 from dayfly.record.formats import Activity, GpuUse, Heartbeat
-from dayfly.record.run_record import INTENT, RunRecord, in_slot
+from dayfly.record.run_record import REQUEST, RunRecord, attempt_key
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
+from dayfly.trainer.agent.health.gpu_load import LoadHistory
 from dayfly.trainer.agent.health.readings import Load
-from dayfly.trainer.agent.health.sampling import Chart
 from tests.plan.test_decide import at, launched, new_run
 
 
 def chart_of(readings):
     clock = types.SimpleNamespace(seconds=0)
-    chart = Chart(lambda: at(0) + timedelta(seconds=clock.seconds))
+    chart = LoadHistory(lambda: at(0) + timedelta(seconds=clock.seconds))
     for clock.seconds, loads in readings:
         chart.take(loads)
     return chart
@@ -56,7 +56,7 @@ def test_what_is_missing_is_not_zero():
 
 
 def test_the_receipt_weighs_attempts_by_their_readings():
-    (attempt,) = launched(new_run(), 0).tries
+    (attempt,) = launched(new_run(), 0).attempts
 
     def reporting(mean, peak, readings):
         use = GpuUse(
@@ -84,8 +84,14 @@ def test_the_receipt_weighs_attempts_by_their_readings():
 )
 def test_the_reader_leaves_out_what_a_machine_has_spoilt(tmp_path, old, new):
     record = RunRecord(Store(Location(url=str(tmp_path))), "run")
-    sound, intent = chart_of([(0, [Load(0, 50, 5, 8)])]).samples(), launched(new_run(), 0).tries[0].intent
-    for slot, text in ((1, sound.model_dump_json().replace(old, new, 1)), (2, sound.model_dump_json())):
-        record.write(in_slot(slot, INTENT), intent.model_copy(update={"slot": slot, "number": slot}))
-        record.store.put(record.key(in_slot(slot, samples.SAMPLES)), text.encode())
+    sound, request = (
+        chart_of([(0, [Load(0, 50, 5, 8)])]).samples(),
+        launched(new_run(), 0).attempts[0].request,
+    )
+    for attempt_id, text in ((1, sound.model_dump_json().replace(old, new, 1)), (2, sound.model_dump_json())):
+        record.write(
+            attempt_key(attempt_id, REQUEST),
+            request.model_copy(update={"attempt_id": attempt_id, "number": attempt_id}),
+        )
+        record.store.put(record.key(attempt_key(attempt_id, samples.SAMPLES)), text.encode())
     assert list(samples.read(record)) == [samples.MachineSamples(2, 0, sound)]

@@ -8,10 +8,8 @@ from dayfly.errors import UsageError
 from dayfly.market.gpus import GPUS
 from dayfly.spec.load import load
 from dayfly.spec.model import JobSpec
-from dayfly.trainer.agent.health import needs
-from dayfly.trainer.agent.health.probe import Device, Probe
-from dayfly.trainer.agent.health.readings import MIB, Card, Survey
-from dayfly.trainer.agent.health.verdict import Wanted, judge, model_of, short_of_disk
+from dayfly.trainer.agent.health.readings import MIB, Card, Device, Probe, Survey
+from dayfly.trainer.agent.health.verdict import TORCH_CUDA, Expected, cuda_of, judge, model_of, short_of_disk
 from tests.tools import ROOT
 
 REPORTS_AS = {
@@ -41,7 +39,7 @@ def verdict_on(sold, name, mib, need=None, cuda=13000, driver="580.95.05"):
         (Card(0, name, memory_bytes=mib and mib * MIB, uncorrectable=0),), driver, has_answered=True
     )
     probe = Probe(version=cuda, devices=(Device(),)) if cuda else Probe(error="no library")
-    return judge(Wanted("nvidia", 1, GPUS[sold], need), survey, probe)
+    return judge(Expected("nvidia", 1, GPUS[sold], need), survey, probe)
 
 
 @pytest.mark.parametrize("sold", GPUS)
@@ -87,13 +85,13 @@ def test_only_a_gpu_that_is_known_to_be_less_is_refused(sold, name, mib, is_faul
     ],
 )
 def test_the_cuda_that_a_job_needs(job, version):
-    need = needs.cuda_of(JobSpec.model_validate(job), installs_torch=True)
+    need = cuda_of(JobSpec.model_validate(job), installs_torch=True)
     assert (need and need.version) == version
 
 
 def test_the_recipes_torch_is_the_one_whose_cuda_is_known():
     pins = (ROOT / "trainer/recipes/requirements.txt").read_text()
-    assert re.findall(r"(?m)^torch==(\S+)", pins) == list(needs.TORCH_CUDA)
+    assert re.findall(r"(?m)^torch==(\S+)", pins) == list(TORCH_CUDA)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +110,7 @@ def test_the_recipes_torch_is_the_one_whose_cuda_is_known():
     ],
 )
 def test_only_an_older_major_version_is_a_fault(job, sold, cuda, driver, is_fault):
-    need = needs.cuda_of(JobSpec.model_validate({"run": "x"} | job), False)
+    need = cuda_of(JobSpec.model_validate({"run": "x"} | job), False)
     found = verdict_on(sold, REPORTS_AS.get(sold, [sold])[0], 23034, need, cuda, driver)
     assert ["needs CUDA" in fault for fault in found.faults] == [True] * is_fault
 

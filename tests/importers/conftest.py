@@ -7,7 +7,7 @@ import pytest
 
 from dayfly.spec.importers import import_task
 from dayfly.spec.load import load
-from dayfly.trainer.agent.environment import _job_steps
+from dayfly.trainer.agent.job.environment import _job_commands
 
 SAMPLES = {name: Path(__file__).with_name(f"{name}.yaml").read_text() for name in ("skypilot", "dstack")}
 
@@ -50,10 +50,8 @@ def perform(project, tmp_path_factory):
         for target, source in {root / "work": spec.workdir, **copies}.items():
             subprocess.run(["cp", "-R", source, target], check=True)
         out = ""
-        for step in _job_steps(spec, None, root, "python", env):
-            done = subprocess.run(
-                step.command, cwd=root / "work", env=step.env, capture_output=True, text=True
-            )
+        for step in _job_commands(spec, None, root, "python", env):
+            done = subprocess.run(step.argv, cwd=root / "work", env=step.env, capture_output=True, text=True)
             out += done.stdout
             if done.returncode:
                 break

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.machine import Machine
 
 CLUSTER = {"DAYFLY_NODE_RANK": "1", "DAYFLY_NUM_NODES": "2", "DAYFLY_MASTER_ADDR": "10.0.0.1"} | {
     "DAYFLY_NODE_ADDRS": "10.0.0.1 10.0.0.2"
@@ -144,10 +144,10 @@ def test_a_second_run_is_refused_while_the_first_has_the_path_and_finds_it_free_
     task = dstack("ls -d ~/r/.git ~/data/*", files=["data:~/data"], repos=[f"file://{project}/code:~/r"])
     first, second = perform(task), perform(task)
     assert (first.code, second.code) == (0, 1) and "another run or node" in second.err
-    Volume(second.root).remove_links()
+    Machine(second.root).remove_links()
     assert (Path.home() / "data/rows.txt").exists()
-    Volume(first.root).remove_links()
+    Machine(first.root).remove_links()
     assert not [*Path.home().iterdir()]
     assert perform(task).code == 0
-    Volume(first.root).remove_links()  # they now lead to another run's volume
+    Machine(first.root).remove_links()  # they now lead to another run's volume
     assert (Path.home() / "data/rows.txt").exists()

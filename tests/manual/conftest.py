@@ -1,7 +1,7 @@
 import pytest
 
 from dayfly.cli.options import Flags, flags
-from dayfly.stacks import lifecycle
+from dayfly.stacks.runs import loop
 from tests.harness import InProcess
 
 
@@ -14,4 +14,4 @@ def _plain_flags():
 @pytest.fixture
 def no_engine(monkeypatch):
     """Commands run their real program and machine, and save the seconds that the engine takes to start."""
-    monkeypatch.setattr(lifecycle, "stack_of", lambda record, _reporter: InProcess(record))
+    monkeypatch.setattr(loop, "stack_of", lambda record, _reporter: InProcess(record))

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from tests.tools import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,13 @@ class Code:
 
 BLOCKS, SPANS = [], []
 for page in PAGES:
+    name = str(page.relative_to(ROOT)).removeprefix("docs/")
     for token in MarkdownIt().enable("table").parse(page.read_text()):
         if token.type in ("fence", "code_block"):
-            BLOCKS.append(Code(page.name, token.map[0] + 1, token.info, token.content))
+            BLOCKS.append(Code(name, token.map[0] + 1, token.info, token.content))
         for child in token.children or ():
             if child.type == "code_inline":
-                SPANS.append(Code(page.name, token.map[0] + 1, "", child.content))
+                SPANS.append(Code(name, token.map[0] + 1, "", child.content))
 
 
 def block(page, start):

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -16,7 +17,8 @@ from dayfly.components import registry
 from dayfly.errors import UsageError
 from dayfly.plan.sweep import points_of
 from dayfly.spec.load import load
-from dayfly.stacks import install, planning
+from dayfly.stacks.engine import install
+from dayfly.stacks.prepare.validate import validate_job
 from tests.tools import ROOT
 
 _RECORDER = r"""
@@ -83,7 +85,7 @@ def _changes_a_job(given):
     elif any(key.startswith("recipe.") for key in overrides):
         job = ROOT / "examples/quickstart/job.yaml"
     for point in points_of(given["grids"]) if given.get("grids") else [{}]:
-        planning.validate(load(job, overrides | point))
+        validate_job(load(job, overrides | point))
 
 
 def _make(*words):
@@ -107,8 +109,8 @@ def _pip(verb, *requirements):
 
 @functools.cache
 def _pulumi(*words):
-    """With --help the engine only parses, and it refuses an unknown flag."""
-    shown = subprocess.check_output([install.find(), *words, "--help"], text=True)
+    """With --help the engine only parses. It goes first, where no other flag can take it as its value."""
+    shown = subprocess.check_output([install.find(), "--help=true", *words], text=True)
     usage = re.search(r"Usage:\n +pulumi ([a-z -]+)", shown)[1].split()
     assert list(words[: len(usage)]) == usage and (len(usage) > 1 or "[command]" not in shown)
 
@@ -130,8 +132,9 @@ def _python(first, *words):
 
 @functools.cache
 def product_source():
-    folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
-    return "\n".join(file.read_text() for one in folders.values() for file in (ROOT / one).rglob("*.py"))
+    tree = os.walk(ROOT / "src" / "dayfly", followlinks=True)
+    files = (Path(folder, name) for folder, _, names in tree for name in names if name.endswith(".py"))
+    return "\n".join(file.read_text() for file in files)
 
 
 def _export(*settings):

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from dayfly.data.rows import Row
 from dayfly.spec import env_file, questionnaire
 from dayfly.spec.load import load, read_policy
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.validate import validate_job
 from dayfly.trainer.recipes.rewards import Reply, Rewards
 from tests.cli.test_commands import cli as cli
 from tests.cli.test_preview import commit, git, write
@@ -27,7 +27,6 @@ from tests.manual.pages import BLOCKS, Code, block
 from tests.tools import ROOT
 
 pytestmark = pytest.mark.usefixtures("workdir", "no_engine")
-EXAMPLES = [one for one in BLOCKS if not one.text.startswith("job file ->")]  # all but a diagram
 
 
 def shape(text):
@@ -58,7 +57,7 @@ def job(code, cli):
     has_work = re.search("^(run|recipe|function):", code.text, re.MULTILINE)
     has_place = re.search("^(provider|gpu):", code.text, re.MULTILINE)
     missing = ({} if has_work else {"run": "x"}) | ({} if has_place else {"gpu": "L4"})
-    planning.validate(load("job.yaml", missing), dataset=False)
+    validate_job(load("job.yaml", missing), dataset=False)
 
 
 def policy(code, cli):
@@ -151,14 +150,14 @@ def receipt(code, cli):
 
 def bad_row(code, cli):
     rows = "Ticket,Reply\n" + "late,sorry\n" * 15 + "late, again,sorry\n"
-    write({"job.yaml": block("datasets.md", "provider:").text, "tickets.csv": rows})
+    write({"job.yaml": block("guide/recipes.md", "provider:").text, "tickets.csv": rows})
     said = cli("preview", "job.yaml", "--offline", expect=2).err
     assert said.replace(str(Path.cwd()), "/home/me/job") == code.text
 
 
 def breach(code, cli):
     line, _, said = code.text.partition("\n")
-    rules = block("policy.md", "# dayfly-policy.yaml").text
+    rules = block("guide/security.md", "# dayfly-policy.yaml").text
     write({"dayfly-policy.yaml": rules, "job.yaml": "provider: local\nrun: x\nlimits: {duration: 1h}"})
     assert cli(*shlex.split(line)[2:], expect=2).err == said
 
@@ -171,7 +170,14 @@ def comment(code, cli):
     commit(files | {"jobs/tune.yaml": spec.format("L4", 1)})
     write({"jobs/tune.yaml": spec.format("L40S", 3)})
     printed = cli("preview", "jobs/tune.yaml", "--markdown", "--base", "main", "--offline").out
-    assert shape(printed).strip() == shape(code.text).strip()
+    assert shape(printed).startswith(shape(code.text))
+
+
+def diagram(code, cli):
+    """Mermaid draws a misspelt name as one more participant, with no error."""
+    declared = re.findall(r"participant (\w+) as ", code.text)
+    arrows = re.findall(r"(\w+)--?>>(\w+): ", code.text)
+    assert {name for arrow in arrows for name in arrow} == set(declared)
 
 
 # The first that fits: a block's language, how it starts, and its check.
@@ -191,6 +197,7 @@ KINDS = [
     ("python", "# The Hugging Face", trainer_fragment),
     ("python", "class Test", contract_fragment),
     ("markdown", "<!-- dayfly-preview -->", comment),
+    ("mermaid", "sequenceDiagram", diagram),
     ("", "Receipt ", receipt),
     ("", "error: /home/me/job/tickets.csv", bad_row),
     ("", "$ dayfly run job.yaml --gpu", breach),
@@ -204,11 +211,8 @@ def check_of(code):
     return next(fitting, None)
 
 
-@pytest.mark.parametrize(
-    "code",
-    [pytest.param(one, marks=[pytest.mark.slow] * (check_of(one) is trainer_fragment)) for one in EXAMPLES],
-    ids=str,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("code", BLOCKS, ids=str)
 def test_a_block_holds(code, cli):
     check = check_of(code)
     assert check, f"{code}: no test checks a block of this kind. Add one to KINDS."

@@ -20,7 +20,7 @@ RUN_BY = {
     "decorator": "tests/manual/test_examples.py",
     "gitlab": "tests/clouds/github/test_files.py",
     "grpo": "benchmarks/grpo.py",
-    "quickstart": "tests/trainer/test_sft.py",
+    "quickstart": "tests/recipes/test_sft.py",
     "smoke": "tests/clouds/aws/test_examples.py",
 }
 
@@ -39,6 +39,7 @@ def test_a_job_is_priced_within_its_budget_and_its_rows_are_read(cli, job):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_engine")
 def test_the_script_fits_its_line_as_a_job_and_by_itself(cli):
     shutil.copy(EXAMPLES / "decorator/my_job.py", ".")

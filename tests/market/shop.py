@@ -9,7 +9,7 @@ import pytest
 
 from dayfly.cli.main import main
 from dayfly.components import registry
-from dayfly.components.contract import Need
+from dayfly.components.model import JobRequest
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
 
@@ -44,5 +44,5 @@ def gpus(*arguments, expect=0):
 def cheapest_offer(name, gpu):
     provider = registry.provider(name)
     spec = load({"provider": name, "gpu": gpu, "run": "true"}).spec
-    offers = provider.offers(Need(spec, provider.options(), Location(url="s3://records")))
+    offers = provider.offers(JobRequest(spec, provider.options(), Location(url="s3://records")))
     return min(offers, key=lambda offer: offer.hourly_usd)

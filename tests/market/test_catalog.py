@@ -22,7 +22,7 @@ def fresh(provider="verda", index=0, **changes):
 
 
 def test_the_shipped_file_agrees_with_the_gpu_table_and_has_no_price_of_vast():
-    rows = list(csv.DictReader((ROOT / "core/market/prices.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((ROOT / "src/dayfly/market/prices.csv").read_text().splitlines()))
     assert sorted({row["provider"] for row in rows}) == LISTED
     assert all(0.9 < int(row["gpu_memory_gib"]) / GPUS[row["gpu"]].vram_gb < 1.1 for row in rows)
 
@@ -93,7 +93,7 @@ def test_a_damaged_file_is_an_error_except_to_a_teardown(damage):
     with pytest.raises(UsageError, match="are damaged") as refused:
         catalog.listings("verda")
     assert refused.value.where == str(file) and "--refresh --provider verda" in refused.value.hint
-    assert catalog.at_hand("verda") == catalog.shipped("verda")
+    assert catalog.readable_listings("verda") == catalog.shipped("verda")
 
 
 def test_a_price_is_stale_after_thirty_days_or_without_a_date():
@@ -101,4 +101,4 @@ def test_a_price_is_stale_after_thirty_days_or_without_a_date():
         return freshness.flag((date.fromisoformat(today()) - timedelta(days)).isoformat())
 
     assert (aged(0), aged(30), aged(31)) == (None, None, "stale: 31 days old")
-    assert freshness.flag(None) == "stale: undated"
+    assert freshness.flag(None) == "price date unknown"

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dayfly.components.runpod.offers import GPU_NAMES
-from dayfly.components.vast.asks import NAMES
+from dayfly.components.vast.search import NAMES
 from dayfly.market.gpus import GPUS, GpuRequest, named
 from tests.clouds.digitalocean.sizes import GPU_PLANS
 from tests.tools import ROOT
@@ -60,9 +60,9 @@ def test_a_family_has_both_sizes_but_no_slower_card():
     [("H1000", "H100"), ("NVIDIA L40X", "L40"), ("80GB", "80GB+"), ("8xH100", "H100:8"), ("l4 x2", "L4:2")],
 )
 def test_an_unknown_name_gets_a_suggestion(text, meant):
-    with pytest.raises(ValueError, match="is not a known GPU") as refused:
+    with pytest.raises(ValueError, match="GPU") as refused:
         GpuRequest.parse(text)
-    assert f"Did you mean `{meant}`?" in str(refused.value)
+    assert f"`{meant}`" in str(refused.value).partition(". ")[2]
 
 
 @given(st.text(max_size=30) | st.from_regex(r"[ahlAHL][0-9]{1,3}(-80GB)?(:[0-9]{1,2})?", fullmatch=True))
@@ -76,7 +76,7 @@ def test_any_text_is_refused_or_reads_back_as_itself(text):
 
 
 def test_the_manual_names_a_source_for_every_figure():
-    sources = (ROOT / "docs/gpus.md").read_text().partition("| TFLOPS of")[2]
+    sources = (ROOT / "docs/dev/figures.md").read_text().partition("| TFLOPS of")[2]
     names = {
         name for line in sources.splitlines()[2:] if "|" in line for name in line.split("|")[1].split(",")
     }

@@ -8,7 +8,7 @@ from dayfly.record.curves import AttemptCurve
 from dayfly.record.formats import Artifact, GpuUse, Leftover, PassedOver
 from dayfly.record.samples import GpuSeries, MachineSamples, Samples
 from dayfly.report.pages import comparison, run
-from dayfly.trainer.agent.tracing import Tracer
+from dayfly.trainer.agent.telemetry.curves import CurveRecorder
 from tests.compare.evidence import canary, compared, example, result
 from tests.plan.test_decide import at
 from tests.report.runs import attempt, offer, receipt
@@ -18,7 +18,7 @@ GB = 2**30
 
 
 def traced(lines, number=1):
-    tracer = Tracer()
+    tracer = CurveRecorder()
     for line in lines:
         tracer.take(line)
     return [AttemptCurve(number, curve) for curve in tracer.curves().curves]
@@ -53,7 +53,7 @@ def page(of=None, curves=(), samples=(), budget=None):
 
 def twice_reclaimed():
     noise, spot = random.Random(1), offer(12, gpu="H100", gpu_count=4, market="spot")
-    tries = [
+    attempts = [
         reclaimed(0, 130, spot, began=9, saved=108),
         reclaimed(142, 215, spot, began=150, saved=203),
         attempt(221, 400, spot, began=228),
@@ -73,7 +73,7 @@ def twice_reclaimed():
         load = [[noise.uniform(84, 99) - 50 * (n % 33 == 32) for n in range(end - began)] for _ in range(4)]
         samples.append(sampled(began, load, number))
     done = receipt(
-        *tries,
+        *attempts,
         name="tune-support-bot",
         tags={"team": "research"},
         metrics={"step": 9700, "total_steps": 9700, "loss": 1.0031, "eval_loss": 1.1023},
@@ -100,7 +100,7 @@ def hostile(text=HOSTILE):
 
 
 def a_month():
-    tries = [reclaimed(n * 500, n * 500 + 490, began=n * 500 + 9, saved=n * 500 + 470) for n in range(90)]
+    attempts = [reclaimed(n * 500, n * 500 + 490, began=n * 500 + 9, saved=n * 500 + 470) for n in range(90)]
     curves = [
         curve
         for n in range(90)
@@ -109,7 +109,7 @@ def a_month():
         )
     ]
     samples = [sampled(n * 500 + 9, [[90] * 480, [70] * 480], n + 1) for n in range(90)]
-    return page(receipt(*tries), curves, samples)
+    return page(receipt(*attempts), curves, samples)
 
 
 def compared_page(*results, of=None):

@@ -8,7 +8,7 @@ import signal
 import pytest
 from playwright.sync_api import sync_playwright
 
-from dayfly.plan.receipt import standing
+from dayfly.plan.receipt import current_receipt
 from dayfly.record import curves, stores
 from dayfly.record.formats import now
 from tests.compare.evidence import example
@@ -165,7 +165,7 @@ def reclaimed_once(workdir):
     run_id = dayfly("up", "job.json", "--yes", "--json").json["run_id"]
     record = stores.find(run_id)
     wait_for(lambda: list(curves.read(record)))
-    os.kill(int(standing(record, now()).attempts[0].instance_id), signal.SIGTERM)
+    os.kill(int(current_receipt(record, now()).attempts[0].instance_id), signal.SIGTERM)
     return dayfly("watch", run_id, "--json").json
 
 

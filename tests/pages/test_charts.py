@@ -13,7 +13,7 @@ from dayfly.report.pages.chart import Chart
 from dayfly.report.pages.timeline import Timeline, attempts_of
 from tests.pages.made_up import hostile, losses, page, reclaimed, sampled, traced
 from tests.plan.test_decide import at
-from tests.report.runs import attempt, offer, receipt
+from tests.report.runs import attempt, offer, receipt, unreported
 
 
 def drawn(chart, kind="line"):
@@ -34,8 +34,8 @@ def drawn(chart, kind="line"):
     ]
 
 
-def timeline(*tries, **changes):
-    made = receipt(*tries, **changes).model_copy(update={"created_at": at(0)})
+def timeline(*attempts, **changes):
+    made = receipt(*attempts, **changes).model_copy(update={"created_at": at(0)})
     return Timeline(made, attempts_of(made, at(10**6)))
 
 
@@ -148,8 +148,8 @@ def test_labels_that_would_collide_are_joined():
     assert [(label.text, label.x, label.y) for label in chart.labels] == [("A B", 50.5, 49), ("C", 90, 50)]
 
 
-def test_a_receipt_of_an_earlier_release_shows_unknown_and_not_zero():
-    text = page(receipt(reclaimed(0, 60), usage=None))
+def test_a_machine_that_reported_no_activity_shows_unknown_and_not_zero():
+    text = page(unreported(receipt(reclaimed(0, 60))))
     assert re.search(r"Work lost</dt><dd><span[^>]*>unknown", text) and text.count(">unknown<") == 4
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import types
 
 import pytest
 from hypothesis import given
@@ -10,10 +9,11 @@ from hypothesis import strategies as st
 
 from dayfly.record import curves
 from dayfly.record.curves import CURVES, MAX_CURVES, MAX_POINTS, Curves
-from dayfly.record.run_record import INTENT, RunRecord, in_slot
+from dayfly.record.run_record import REQUEST, RunRecord, attempt_key
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent.journal import Journal
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.telemetry.journal import Journal
 from tests.pages.made_up import losses, traced
 from tests.plan.test_decide import at
 from tests.report.runs import attempt, offer
@@ -22,14 +22,14 @@ from tests.report.runs import attempt, offer
 @pytest.fixture
 def record(tmp_path):
     record = RunRecord(Store(Location(url=str(tmp_path / "store"))), "run")
-    record.write(in_slot(1, INTENT), attempt(0, 1, offer(nodes=2)).intent)
+    record.write(attempt_key(1, REQUEST), attempt(0, 1, offer(nodes=2)).request)
     return record
 
 
 @pytest.fixture
 def report(record, tmp_path):
     """Appends to the metrics file, and answers with the curves that the record then has."""
-    volume = types.SimpleNamespace(root=tmp_path, metrics=tmp_path / "metrics")
+    volume = Machine(tmp_path)
     journal = Journal(record, 1, volume, lambda: at(0))
 
     def report(text):
@@ -44,7 +44,7 @@ def report(record, tmp_path):
 
 def test_each_value_is_kept_once_at_its_step(report, record):
     assert report('not JSON\n[1]\n{"note": "x", "step": 0}\n') == {}
-    assert not record.has(in_slot(1, CURVES))
+    assert not record.has(attempt_key(1, CURVES))
     report('{"step": 1, "total_steps": 9, "loss": 3}')
     report("")
     report('\n{"step": 2, "lo')
@@ -89,7 +89,7 @@ def test_whatever_numbers_a_job_reports_can_be_stored(lines):
 
 def test_the_lowest_node_that_reports_a_metric_counts(record):
     for node, line in enumerate([{"loss": 1}, {"loss": 2, "wait": 3}]):
-        record.write(in_slot(1, CURVES, node), Curves(curves=[one.curve for one in traced([line])]))
+        record.write(attempt_key(1, CURVES, node), Curves(curves=[one.curve for one in traced([line])]))
     assert [(one.curve.name, one.curve.means) for one in curves.read(record)] == [
         ("loss", (1,)),
         ("wait", (3,)),
@@ -111,6 +111,6 @@ def test_format_1_opens_and_a_damaged_file_is_left_out(record, changes, found):
         "broken": [],
     }
     record.store.put(
-        record.key(in_slot(1, CURVES)), json.dumps({"format": 1, "curves": [curve | changes]}).encode()
+        record.key(attempt_key(1, CURVES)), json.dumps({"format": 1, "curves": [curve | changes]}).encode()
     )
     assert len(list(curves.read(record))) == found

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dayfly.market.offer import Offer
+from dayfly.plan.attempt_end import MachineStatus, conclude
 from dayfly.plan.decide import KeepMachine, KeepVolume, Launch, Nothing, decide, time_to_save
-from dayfly.plan.ending import Sighting, conclude
 from dayfly.plan.receipt import exit_code, receipt_of
-from dayfly.record.formats import File, FrozenRun, Heartbeat, Intent, MachineNote, Owner, Result
-from dayfly.record.run_record import RunRecord, RunState, Try
+from dayfly.record.formats import AttemptRequest, File, FrozenRun, Heartbeat, MachineInfo, Owner, Result
+from dayfly.record.run_record import Attempt, RunRecord, RunState
 from dayfly.record.store import Store
 from dayfly.spec.model import JobSpec, Location
 
@@ -43,8 +43,11 @@ def new_run(offers=(A, B), **limits):
 def launched(state, minute, reports=True):
     launch = decide(state, None, at(minute))
     work, life = time_to_save(launch.seconds)
-    intent = Intent(
-        **{name: getattr(launch, name) for name in ("slot", "number", "offer", "limit", "max_hourly_usd")},
+    request = AttemptRequest(
+        **{
+            name: getattr(launch, name)
+            for name in ("attempt_id", "number", "offer", "limit", "max_hourly_usd")
+        },
         name="m",
         created_at=at(minute),
         start_by=at(minute),
@@ -52,26 +55,26 @@ def launched(state, minute, reports=True):
         life_seconds=life,
     )
     beat = Heartbeat(at=at(minute), phase="running") if reports else None
-    attempt = Try(intent, MachineNote(instance_id="i", started_at=at(minute)), beat)
-    return replace(state, tries=(*state.tries, attempt))
+    attempt = Attempt(request, MachineInfo(instance_id="i", started_at=at(minute)), beat)
+    return replace(state, attempts=(*state.attempts, attempt))
 
 
 def last(state, **changes):
-    return replace(state, tries=(*state.tries[:-1], replace(state.tries[-1], **changes)))
+    return replace(state, attempts=(*state.attempts[:-1], replace(state.attempts[-1], **changes)))
 
 
 def seen(state, minute=None, cause=None):
-    return Sighting("i", "m", state, None, None if minute is None else at(minute), cause)
+    return MachineStatus("i", "m", state, None, None if minute is None else at(minute), cause)
 
 
 def ended(state, minute, cause="reclaimed"):
-    return last(state, end=conclude(state.tries[-1], seen("gone", minute, cause), at(minute)))
+    return last(state, end=conclude(state.attempts[-1], seen("gone", minute, cause), at(minute)))
 
 
 def refused(state, reason, minute=0):
     state = last(launched(state, minute, reports=False), machine=None)
     update = {"status": "refused" if reason else "failed", "reason": reason}
-    return last(state, end=conclude(state.tries[-1], None, at(minute)).model_copy(update=update))
+    return last(state, end=conclude(state.attempts[-1], None, at(minute)).model_copy(update=update))
 
 
 def test_a_new_run_launches_the_first_offer_for_the_tighter_limit():
@@ -90,16 +93,16 @@ def test_a_wait_in_one_queue_is_not_followed_by_a_wait_in_another():
 @pytest.mark.parametrize("market", ["on-demand", "spot"])
 def test_a_running_machine_is_lost_only_after_a_long_silence(market):
     state = launched(new_run((A.model_copy(update={"market": market}),)), 0)
-    assert decide(state, seen("running"), at(30)) == KeepMachine(state.tries[0].intent)
+    assert decide(state, seen("running"), at(30)) == KeepMachine(state.attempts[0].request)
     assert decide(state, seen("running"), at(31)).number == 2
-    assert conclude(state.tries[0], seen("running"), at(31)).reason == "machine_lost"
+    assert conclude(state.attempts[0], seen("running"), at(31)).reason == "machine_lost"
 
 
-@pytest.mark.parametrize("sighting", [None, seen("running"), seen("gone", 5, "reclaimed")])
+@pytest.mark.parametrize("observed", [None, seen("running"), seen("gone", 5, "reclaimed")])
 @pytest.mark.parametrize("cancelled", [False, True])
-def test_a_committed_result_wins(sighting, cancelled):
+def test_a_committed_result_wins(observed, cancelled):
     state = last(launched(new_run(), 0), result=Result(status="succeeded", finished_at=at(5)))
-    assert decide(replace(state, cancelled=cancelled), sighting, at(6)) == Nothing("succeeded")
+    assert decide(replace(state, cancelled=cancelled), observed, at(6)) == Nothing("succeeded")
 
 
 def test_a_failed_job_is_not_tried_again():
@@ -122,21 +125,21 @@ def test_attempts_are_limited():
 
 
 @pytest.mark.parametrize(
-    ("reports", "sighting", "minute", "reason"),
+    ("reports", "observed", "minute", "reason"),
     [
         (False, seen("gone", 2, "itself"), 3, "setup_failed"),
         (True, seen("running"), 62, "max_run_duration_reached"),
         (True, seen("gone", 60, "deadline"), 900, "max_run_duration_reached"),
     ],
 )
-def test_a_machine_that_ends_without_a_result_is_explained(reports, sighting, minute, reason):
+def test_a_machine_that_ends_without_a_result_is_explained(reports, observed, minute, reason):
     state = launched(new_run(duration="1h"), 0, reports)
-    assert decide(state, sighting, at(minute)) == Nothing("failed", reason)
+    assert decide(state, observed, at(minute)) == Nothing("failed", reason)
 
 
 def test_a_kept_volume_is_kept_even_when_the_run_is_cancelled():
     state = replace(launched(new_run(), 0), cancelled=True)
-    assert decide(state, seen("kept", 5), at(6)) == KeepVolume(state.tries[0].intent)
+    assert decide(state, seen("kept", 5), at(6)) == KeepVolume(state.attempts[0].request)
 
 
 def test_a_refusal_is_no_attempt_and_costs_nothing():
@@ -191,14 +194,16 @@ def test_a_providers_passing_error_does_not_end_a_run_that_has_trained():
 def test_the_time_of_a_machine_that_went_unseen_while_booting_counts_against_the_limits_but_is_not_billed():
     state = launched(new_run((A.model_copy(update={"market": "spot"}),), duration="1h"), 0, reports=False)
     assert decide(state, None, at(600)).seconds == 2400
-    state = last(state, end=conclude(state.tries[0], None, at(600)))
+    state = last(state, end=conclude(state.attempts[0], None, at(600)))
     assert receipt_of(RECORD, state, at(600)).cost.total_usd == round(A.hourly_usd / 3600, 4)  # one increment
 
 
 def test_the_volume_of_a_try_that_got_no_machine_is_on_the_receipt():
     offer = A.model_copy(update={"rates": {"compute": Decimal(2), "volume": Decimal("0.1")}})
     state = last(launched(new_run((offer,)), 0, reports=False), machine=None)
-    receipt = receipt_of(RECORD, last(state, end=conclude(state.tries[0], seen("stopped"), at(600))), at(900))
+    receipt = receipt_of(
+        RECORD, last(state, end=conclude(state.attempts[0], seen("stopped"), at(600))), at(900)
+    )
     assert (receipt.attempts, receipt.cost.total_usd) == ((), 1)
 
 
@@ -214,7 +219,7 @@ def test_no_gpu_is_rented_again_for_less_time_than_it_takes_to_boot():
 
 def test_a_create_that_lands_after_its_try_was_given_up_is_billed_and_does_not_end_the_run():
     state = last(launched(new_run(), 0, reports=False), machine=None)
-    state = last(state, end=conclude(state.tries[0], None, at(0)))
+    state = last(state, end=conclude(state.attempts[0], None, at(0)))
     late = replace(seen("stopped", 4, "itself"), started_at=at(1))
     assert decide(state, late, at(5)).seconds == 86400 - 180
 
@@ -222,7 +227,7 @@ def test_a_create_that_lands_after_its_try_was_given_up_is_billed_and_does_not_e
 def test_a_machine_that_never_reports_is_replaced_once_by_another_offer():
     state = launched(new_run((A, B, B.model_copy(update={"zone": "b"}))), 0, reports=False)
     assert decide(state, seen("running"), at(21)).offer == B
-    state = last(state, end=conclude(state.tries[0], seen("running"), at(21)))
+    state = last(state, end=conclude(state.attempts[0], seen("running"), at(21)))
     assert decide(launched(state, 21, reports=False), seen("running"), at(42)) == Nothing(
         "failed", "boot_timeout"
     )
@@ -240,16 +245,16 @@ def test_a_machine_that_never_reports_is_replaced_once_by_another_offer():
 )
 def test_a_machine_dearer_than_its_quote_stays_only_within_what_was_approved(limits, real, stays):
     state = launched(new_run((A,), **limits), 0, reports=False)
-    sighting = replace(seen("running"), rates={"compute": Decimal(real)})
-    assert isinstance(decide(state, sighting, at(6)), KeepMachine) == stays
-    receipt = receipt_of(RECORD, last(state, end=conclude(state.tries[0], sighting, at(6))), at(6))
+    observed = replace(seen("running"), rates={"compute": Decimal(real)})
+    assert isinstance(decide(state, observed, at(6)), KeepMachine) == stays
+    receipt = receipt_of(RECORD, last(state, end=conclude(state.attempts[0], observed, at(6))), at(6))
     assert receipt.cost.total_usd == Decimal(real) / 10
     assert (receipt.reason == "price_limit") != stays
 
 
 def test_a_machine_that_stopped_without_a_result_and_could_not_mark_its_volume_keeps_it():
-    stopped, state = replace(seen("stopped", 5, "itself"), unmarked=True), launched(new_run(), 0)
-    assert decide(state, stopped, at(6)) == KeepVolume(state.tries[0].intent)
+    stopped, state = replace(seen("stopped", 5, "itself"), untagged=True), launched(new_run(), 0)
+    assert decide(state, stopped, at(6)) == KeepVolume(state.attempts[0].request)
     done = last(state, result=Result(status="succeeded", finished_at=at(5)))
     assert decide(done, stopped, at(6)) == Nothing("succeeded")
     assert decide(last(state, heartbeat=None), stopped, at(6)) == Nothing("failed", "setup_failed")
@@ -286,7 +291,7 @@ def test_no_history_of_reclaims_passes_a_limit(duration, budget, lives):
         state = ended(launched(state, minute), minute + lived)
         minute, used = minute + lived + 7, used + lived
     cost = receipt_of(RECORD, state, at(minute)).cost
-    assert used <= duration and len(state.tries) <= 5
+    assert used <= duration and len(state.attempts) <= 5
     assert cost.total_usd == sum(item.usd for item in cost.items) <= budget + Decimal("0.0003")
 
 

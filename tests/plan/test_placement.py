@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dayfly.market.offer import Offer
-from dayfly.plan import placement
+from dayfly.plan import ranking
 from dayfly.spec.model import JobSpec
 
 
@@ -15,7 +15,7 @@ def offer(provider, compute, volume="0", **more):
 
 def order(*offers, **spec):
     spec = JobSpec(**{"run": "x", "provider": "any", "limits": {"price": 99}} | spec)
-    return "".join(one.provider for one in placement.in_order(spec, [[one] for one in offers]))
+    return "".join(one.provider for one in ranking.in_order(spec, [[one] for one in offers]))
 
 
 def test_a_dear_volume_outweighs_a_cheap_gpu():
@@ -58,6 +58,6 @@ usd = st.decimals(0, 50, places=4)
 def test_no_offer_costs_less_all_in_than_the_one_that_is_chosen(prices, minutes):
     offers = [offer("a", c, v, staging_usd=s, increment_seconds=step) for c, v, s, step in prices]
     spec = JobSpec(run="x", provider="any", estimate={"duration": f"{minutes}m"})
-    costs = [placement.all_in(spec, one, minutes * 60) for one in placement.in_order(spec, [offers])]
+    costs = [ranking.all_in(spec, one, minutes * 60) for one in ranking.in_order(spec, [offers])]
     assert costs == sorted(costs)
-    assert costs[0] == min(placement.all_in(spec, one, minutes * 60) for one in offers)
+    assert costs[0] == min(ranking.all_in(spec, one, minutes * 60) for one in offers)

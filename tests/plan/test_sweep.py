@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from dayfly.errors import UsageError
 from dayfly.market import cost
 from dayfly.market.offer import Offer
-from dayfly.plan import ending, sweep
+from dayfly.plan import attempt_end, sweep
 from dayfly.plan.decide import time_to_save
-from dayfly.plan.sweep import Claim, Purse, Row
+from dayfly.plan.sweep import Claim, Row, SharedBudget
 from dayfly.spec.model import Limits
 
 
@@ -74,7 +74,7 @@ def bill(choices, own, share, data):
             longest = time_to_save(seconds)[1] + (60 if offer.gpu else 5)
             lived = data.draw(st.just(longest) | st.integers(0, longest))
             if offer.gpu:  # as much dearer than its quote as a machine can be, and stay
-                offer = offer.model_copy(update={"rates": offer.rates | {"more": ending._ROUNDING_USD}})
+                offer = offer.model_copy(update={"rates": offer.rates | {"more": attempt_end._ROUNDING_USD}})
             sent = EGRESS_GB * cost.GB // own.attempts
             spent += sum(cost.charges(offer, lived, egress_bytes=sent, staged=True).values())
             left -= lived
@@ -88,12 +88,12 @@ def bill(choices, own, share, data):
     st.data(),
 )
 def test_the_budget_holds_wherever_the_launcher_dies(points, budget, parallel, data):
-    purse, waiting, bills, live = Purse(budget), list(enumerate(points)), {}, []
+    shared, waiting, bills, live = SharedBudget(budget), list(enumerate(points)), {}, []
     while waiting or live:
         while waiting and len(live) < parallel:
             number, (choices, own) = waiting[0]
             claim = sweep.claim_of(choices, own, EGRESS_GB)
-            share = purse.reserve(number, claim, min(parallel - len(live), len(waiting)))
+            share = shared.reserve(number, claim, min(parallel - len(live), len(waiting)))
             if share is None and live:
                 break
             waiting.pop(0)
@@ -104,50 +104,50 @@ def test_the_budget_holds_wherever_the_launcher_dies(points, budget, parallel, d
             assert Limits(budget=share).budget == share
             bills[number] = bill(choices, own, share, data)
             live.append(number)
-            assert bills[number] <= purse.held[number]
+            assert bills[number] <= shared.held[number]
             assert sum(bills.values()) <= budget  # with every live run carried to its end by others
         if live:
             number = live.pop(data.draw(st.integers(0, len(live) - 1)))
-            purse.settle(number, bills[number])
+            shared.settle(number, bills[number])
 
 
 @given(offers, limits)
 def test_an_ample_budget_leaves_a_run_all_its_duration(offer, own):
     claim = sweep.claim_of([offer], own.model_copy(update={"budget": None}), EGRESS_GB)
-    share = Purse(Decimal(10**6)).reserve(1, claim, 4)
+    share = SharedBudget(Decimal(10**6)).reserve(1, claim, 4)
     assert cost.affordable_seconds(offer, share - offer.staging_usd) >= own.duration
 
 
 def test_a_run_waits_for_what_others_give_back_rather_than_start_on_scraps():
-    purse, claim = Purse(Decimal(20)), Claim(Decimal("0.1"), Decimal(100), Decimal(1))
-    assert [purse.reserve(1, claim, 2), purse.reserve(2, claim, 1)] == [9, 9]
-    purse.settle(1, Decimal(8))
-    assert purse.reserve(3, claim, 1) is None
-    purse.settle(2, Decimal(2))
-    assert purse.reserve(3, claim, 1) == 9
+    shared, claim = SharedBudget(Decimal(20)), Claim(Decimal("0.1"), Decimal(100), Decimal(1))
+    assert [shared.reserve(1, claim, 2), shared.reserve(2, claim, 1)] == [9, 9]
+    shared.settle(1, Decimal(8))
+    assert shared.reserve(3, claim, 1) is None
+    shared.settle(2, Decimal(2))
+    assert shared.reserve(3, claim, 1) == 9
 
 
 def test_a_long_run_that_is_dearer_by_a_rounding_stays_within_its_hold():
     quoted = Offer(provider="p", region="r", instance_type="t", gpu="L4", rates={"compute": Decimal("0.2")})
-    claim, purse = sweep.claim_of([quoted], Limits(), 0), Purse(Decimal(4))
-    hours = Decimal(cost.affordable_seconds(quoted, purse.reserve(1, claim, 1))) / cost.HOUR
-    assert hours * (quoted.hourly_usd + ending._ROUNDING_USD) <= 4
+    claim, shared = sweep.claim_of([quoted], Limits(), 0), SharedBudget(Decimal(4))
+    hours = Decimal(cost.affordable_seconds(quoted, shared.reserve(1, claim, 1))) / cost.HOUR
+    assert hours * (quoted.hourly_usd + attempt_end._ROUNDING_USD) <= 4
 
 
 def test_what_a_live_run_takes_beyond_its_hold_is_not_given_to_another():
-    purse, claim = Purse(Decimal(20)), Claim(Decimal(4), Decimal(4), Decimal(1))
-    purse.reserve(1, claim, 1)
-    purse.saw(1, Decimal(16))
-    assert (purse.reserve(2, claim, 1), purse.must_stop) == (None, False)
+    shared, claim = SharedBudget(Decimal(20)), Claim(Decimal(4), Decimal(4), Decimal(1))
+    shared.reserve(1, claim, 1)
+    shared.saw(1, Decimal(16))
+    assert (shared.reserve(2, claim, 1), shared.must_stop) == (None, False)
 
 
 @pytest.mark.parametrize(("first", "second", "stops"), [(10, 10, False), (13, 5, False), (13, 6, True)])
 def test_after_an_overdraft_live_runs_stop_while_their_ending_can_still_be_paid(first, second, stops):
-    purse, claim = Purse(Decimal(20)), Claim(Decimal(1), Decimal(9), Decimal(1))
-    purse.reserve(1, claim, 2), purse.reserve(2, claim, 1)
-    purse.settle(1, Decimal(first))
-    purse.saw(2, Decimal(second))
-    assert purse.must_stop == stops
+    shared, claim = SharedBudget(Decimal(20)), Claim(Decimal(1), Decimal(9), Decimal(1))
+    shared.reserve(1, claim, 2), shared.reserve(2, claim, 1)
+    shared.settle(1, Decimal(first))
+    shared.saw(2, Decimal(second))
+    assert shared.must_stop == stops
 
 
 def ran(status="succeeded", reason=None, usd=1, attempts=(1,), leftovers=(), **metrics):

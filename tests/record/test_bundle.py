@@ -98,8 +98,10 @@ def test_the_digest_follows_contents_and_not_times(tmp_path):
 def test_too_much_is_refused_before_anything_is_read(tmp_path, monkeypatch):
     with (tmp_path / "weights.bin").open("wb") as sparse:
         sparse.truncate(10**12)
-    with pytest.raises(UsageError, match=r"limit of 500.0 MB at weights.bin\n.*\.dayflyignore"):
+    with pytest.raises(UsageError, match=r"500\.0 MB.*weights\.bin") as raised:
         bundle.of_workdir(tmp_path)
+    assert raised.value.where == str(tmp_path) and ".dayflyignore" in raised.value.hint
     monkeypatch.setattr(bundle, "MAX_FILES", 2)
-    with pytest.raises(UsageError, match="limit of 2 files"):
+    with pytest.raises(UsageError, match=r"\b2 files") as raised:
         bundle.of_workdir(tree(tmp_path / "many", dict.fromkeys("abc", "")))
+    assert raised.value.where == str(tmp_path / "many")

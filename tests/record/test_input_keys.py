@@ -5,12 +5,12 @@ import json
 import pytest
 
 from dayfly.errors import StoreError, UsageError
-from dayfly.record import inputs, sealed
+from dayfly.record import inputs, job_secrets
 from dayfly.record.run_record import SECRETS
 from dayfly.record.store import Store
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
-from dayfly.stacks import planning
+from dayfly.stacks.prepare import plan
 from tests.harness import Rehearsal
 
 NAMES = {"access_key_id_env": "DATA_ID", "secret_access_key_env": "DATA_SECRET"}
@@ -29,12 +29,13 @@ def job(minio, monkeypatch):
     return {"provider": "local", "run": "true", "inputs": {"data": source}}
 
 
+@pytest.mark.slow
 def test_the_key_stages_the_input_and_is_hidden_from_the_job_its_logs_and_the_record(job, home, workdir):
-    values = sealed.from_environment(NAMES.values())
+    values = job_secrets.from_environment(NAMES.values())
     (workdir.parent / "leak").write_text(values["DATA_SECRET"])
     job["run"] = f"cat $DAYFLY_INPUT_DIR/data/rows {workdir.parent}/leak; env >$DAYFLY_OUTPUT_DIR/env"
     run = Rehearsal(job)
-    assert "DATA_ID and DATA_SECRET" in inputs.described(run.plan.spec)[0]
+    assert "DATA_ID and DATA_SECRET" in inputs.describe_keys(run.plan.spec)[0]
     run.launch()
     assert run.record.has(SECRETS)
     everything = json.dumps([(each.inputs, each.outputs) for each in run.stack.resources]).encode()
@@ -48,29 +49,29 @@ def test_the_key_stages_the_input_and_is_hidden_from_the_job_its_logs_and_the_re
 def test_a_key_that_is_wrong_or_not_set_stops_the_plan(job, monkeypatch):
     monkeypatch.setenv("DATA_SECRET", "mistyped")
     with pytest.raises(StoreError):
-        planning.plan(load(job))
+        plan.make_plan(load(job))
     monkeypatch.delenv("DATA_SECRET")
-    with pytest.raises(UsageError, match="input `data` are not set: DATA_SECRET"):
-        planning.plan(load(job))
+    with pytest.raises(UsageError, match="`data`.*DATA_SECRET"):
+        plan.make_plan(load(job))
 
 
 @pytest.mark.parametrize("pasted", ["AKIA" + "A1" * 8, "wJal/K7MDENG+bPx", "f00dfeedf00dfeed", "$DATA_ID"])
 def test_a_key_in_place_of_its_variables_name_is_refused_and_not_repeated(pasted):
     source = {"url": "s3://bucket", "credentials": NAMES | {"access_key_id_env": pasted}}
-    with pytest.raises(UsageError, match="not a variable's name") as raised:
+    with pytest.raises(UsageError, match=r"inputs\.data\.credentials\.access_key_id_env") as raised:
         load({"run": "true", "inputs": {"data": source}})
     assert pasted not in str(raised.value)
 
 
 @pytest.mark.parametrize(
-    ("part", "why"),
+    ("part", "field"),
     [
-        ({"storage": {"url": "s3://bucket", "credentials": NAMES}}, "only an input"),
-        ({"inputs": {"data": {"url": "gs://bucket", "credentials": NAMES}}}, "for an `s3://` address"),
+        ({"storage": {"url": "s3://bucket", "credentials": NAMES}}, "storage"),
+        ({"inputs": {"data": {"url": "gs://bucket", "credentials": NAMES}}}, "inputs.data"),
     ],
 )
-def test_credentials_where_they_would_be_ignored_are_refused(part, why):
-    with pytest.raises(UsageError, match=why):
+def test_credentials_where_they_would_be_ignored_are_refused(part, field):
+    with pytest.raises(UsageError, match=rf"(?s){field}\b.*credentials"):
         load({"run": "true", **part})
 
 
@@ -79,7 +80,7 @@ def test_a_file_that_has_a_folders_name_is_not_dropped_in_silence(monkeypatch):
     listed = [{"path": "set/a", "size": 5}, {"path": "set/a/b", "size": 5}]
     monkeypatch.setattr(Store, "objects", lambda *_: listed)
     monkeypatch.setattr(Store, "head", lambda *_: None)
-    with pytest.raises(UsageError, match="both a file and a folder named `a`"):
-        inputs.survey("data", Location(url="s3://bucket/set"))
+    with pytest.raises(UsageError, match="`data`.*`a`"):
+        inputs.list_files("data", Location(url="s3://bucket/set"))
     listed[0]["size"] = 0
-    assert [file.path for file in inputs.survey("data", Location(url="s3://bucket/set")).files] == ["a/b"]
+    assert [file.path for file in inputs.list_files("data", Location(url="s3://bucket/set")).files] == ["a/b"]

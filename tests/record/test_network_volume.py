@@ -14,7 +14,7 @@ from dayfly.errors import RecordError, StoreError, UsageError
 from dayfly.record import inputs, network_volume, stores
 from dayfly.record import store as store_module
 from dayfly.record.connect import connect, download
-from dayfly.record.store import PART_BYTES, Store
+from dayfly.record.store import PART_BYTES, Store, is_refusal
 from dayfly.spec.model import Location
 from tests.clouds.runpod.volumes import DATA_CENTER, error
 
@@ -47,9 +47,10 @@ def test_the_front_refuses_what_runpod_lacks_and_what_obstore_alone_would_need(v
 
 def test_the_address_gives_the_region_with_no_request():
     location = Location(url="s3://abc123", endpoint="https://s3api-us-ks-2.runpod.io/", region="us-east-1")
-    assert stores.completed(location).region == "US-KS-2"
-    with pytest.raises(UsageError, match="no customer key"):
-        stores.completed(location.model_copy(update={"kms_key": "k"}))
+    assert stores.resolve(location).region == "US-KS-2"
+    with pytest.raises(UsageError, match="`kms_key`") as raised:
+        stores.resolve(location.model_copy(update={"kms_key": "k"}))
+    assert raised.value.where == location.url
 
 
 @pytest.mark.parametrize(
@@ -81,10 +82,11 @@ def test_a_page_from_a_proxy_is_not_an_empty_listing(volumes, store):
 
 def test_a_wrong_or_missing_key_says_so(store, monkeypatch):
     monkeypatch.setenv("RUNPOD_S3_SECRET_ACCESS_KEY", "wrong")
-    with pytest.raises(StoreError, match=r"SignatureDoesNotMatch\nCheck your credentials"):
+    with pytest.raises(StoreError, match="SignatureDoesNotMatch") as raised:
         store.get("a")
+    assert is_refusal(raised.value) and "credentials" in raised.value.hint
     monkeypatch.delenv("RUNPOD_S3_ACCESS_KEY_ID")
-    with pytest.raises(UsageError, match="Set RUNPOD_S3_ACCESS_KEY_ID"):
+    with pytest.raises(UsageError, match="RUNPOD_S3_ACCESS_KEY_ID"):
         store.get("a")
 
 
@@ -98,8 +100,9 @@ def test_a_dropped_or_cut_answer_is_asked_for_again(volumes, store):
 def test_an_object_that_is_far_too_large_is_not_read(store, monkeypatch):
     store.put("a", b"12345")
     monkeypatch.setattr(store_module, "MAX_OBJECT_BYTES", 4)
-    with pytest.raises(RecordError, match="far larger"):
+    with pytest.raises(RecordError) as raised:
         store.get("a")
+    assert raised.value.where == store.url("a")
 
 
 def test_a_listing_waits_out_a_repeated_token_but_not_for_ever(volumes, store):
@@ -108,10 +111,12 @@ def test_a_listing_waits_out_a_repeated_token_but_not_for_ever(volumes, store):
     volumes.page, volumes.hashing = 2, 3
     assert paths(store) == list("abcde")
     volumes.hashing = math.inf
-    with pytest.raises(StoreError, match="does not get past"):
+    with pytest.raises(StoreError) as raised:
         paths(store)
+    assert isinstance(raised.value.__cause__, network_volume.StuckListingError)
 
 
+@pytest.mark.slow
 def test_a_file_over_the_limit_of_one_put_goes_in_parts_and_a_full_volume_is_named(volumes, store, tmp_path):
     volumes.largest_put = PART_BYTES + 1
     (tmp_path / "model").write_bytes(bytes(PART_BYTES + 5))
@@ -126,7 +131,7 @@ def test_a_folder_on_the_volume_is_an_input_without_its_empty_folders(store):
     for key in ("set/a b", "set/deep/c", "set/emptied/d"):
         store.put(key, key.encode())
     store.delete("set/emptied/d")
-    found = inputs.survey("data", store.location / "set")
+    found = inputs.list_files("data", store.location / "set")
     assert [(file.path, file.bytes) for file in found.files] == [("a b", 7), ("deep/c", 10)]
 
 
@@ -145,10 +150,10 @@ def test_a_writer_whose_put_is_slow_is_not_overtaken(volumes, store, refuses):
 
     volumes.before_put = before_put
     with ThreadPoolExecutor(1) as pool:
-        slow = pool.submit(store.claim, "try/claim", b"slow")
+        slow = pool.submit(store.claim, "attempt/claim", b"slow")
         assert held.wait(60)
-        assert (store.claim("try/claim", b"quick"), slow.result()) == (False, True)
-    assert (store.get("try/claim"), paths(store)) == (b"slow", ["try/claim"])
+        assert (store.claim("attempt/claim", b"quick"), slow.result()) == (False, True)
+    assert (store.get("attempt/claim"), paths(store)) == (b"slow", ["attempt/claim"])
 
 
 def test_the_bid_of_a_dead_writer_holds_others_up_only_until_it_is_stale(store, monkeypatch):

@@ -49,6 +49,7 @@ def test_closed_runs_are_listed_and_counted_as_before(home, command):
     assert_answers(unpack("closed", home)[command], command)
 
 
+@pytest.mark.slow
 @each_closed_run
 def test_a_closed_run_gives_the_same_receipt_log_and_files(home, fetched, run):
     released = unpack("closed", home)[run]

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from dayfly.errors import RecordError, StoreError, UsageError
 from dayfly.record import files, inputs, stores
-from dayfly.record.etag import ETag
+from dayfly.record.files import ETag
 from dayfly.record.formats import File
 from dayfly.record.run_record import RunRecord
-from dayfly.record.store import PART_BYTES, Store
+from dayfly.record.store import PART_BYTES, Store, is_refusal
 from dayfly.spec.model import Location
 from tests import minio as minio_server
 from tests.clouds.kit.server import Server
@@ -87,8 +87,9 @@ def test_an_upload_counts_only_if_the_store_holds_its_bytes(tmp_path, has_digest
             assert files.store_file(store, "k", tmp_path / "f", "f", ignore).bytes == 4
             assert [one.method for one in server.requests] == ["PUT"] + ["GET"] * (not has_digests)
         else:
-            with pytest.raises(StoreError, match="does not hold what was uploaded"):
+            with pytest.raises(StoreError, match="s3://b/k") as raised:
                 files.store_file(store, "k", tmp_path / "f", "f", ignore)
+            assert raised.value.__cause__ is None  # no request failed
 
 
 @given(st.lists(st.binary(max_size=12), min_size=1).filter(lambda pieces: len(b"".join(pieces)) > 5))
@@ -124,8 +125,9 @@ def test_a_copy_is_whole_and_outlives_its_source(store, monkeypatch, size, in_on
     store.copy("old/a%23 b", "new/a%23 b")
     store.put("old/a%23 b", b"changed")
     assert store.get("new/a%23 b") == data
-    with pytest.raises(RecordError, match="missing"):
+    with pytest.raises(RecordError) as raised:
         store.copy("old/none", "new/none")
+    assert raised.value.where == store.url("old/none")
 
 
 def test_a_service_that_cannot_copy_gets_the_bytes_from_here(volumes):
@@ -148,8 +150,9 @@ def test_a_damaged_object_is_refused_and_the_file_in_its_place_is_kept(store, tm
     (folder / "f").write_bytes(b"good")
     file = files.describe(folder / "f", "f")
     store.put("k", stored)
-    with pytest.raises(RecordError, match="SHA-256"):
+    with pytest.raises(RecordError, match="SHA-256") as raised:
         files.fetch_file(store, "k", file, folder, ignore)
+    assert raised.value.where == store.url("k")
     assert [(path.name, path.read_bytes()) for path in folder.iterdir()] == [("f", b"good")]
 
 
@@ -177,8 +180,9 @@ def test_a_refusal_is_an_error_and_never_a_missing_object(minio, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     store = Store(Location(url=f"s3://{minio.new_bucket()}", endpoint=minio.endpoint))
     for read in (store.get, store.head):
-        with pytest.raises(StoreError, match="credentials"):
+        with pytest.raises(StoreError) as raised:
             read("a")
+        assert is_refusal(raised.value) and "credentials" in raised.value.hint
 
 
 def test_a_missing_bucket_is_named(minio):
@@ -190,8 +194,9 @@ def test_a_profile_serves_when_there_are_no_keys_in_the_environment(minio, monke
     location = Location(url=f"s3://{minio.new_bucket()}", endpoint=minio.endpoint)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    with pytest.raises(UsageError, match="no credentials"):
+    with pytest.raises(UsageError, match="AWS_ACCESS_KEY_ID") as raised:
         Store(location).get("a")
+    assert raised.value.where == location.url
     keys = f"aws_access_key_id={minio_server.ACCESS_KEY}\naws_secret_access_key={minio_server.SECRET_KEY}"
     (tmp_path / "credentials").write_text(f"[work]\n{keys}")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
@@ -212,7 +217,7 @@ def test_inputs_are_staged_from_folders_files_and_buckets(store, minio, tmp_path
         "file": Location(url=str(tmp_path / "data" / "sub" / "x#1")),
     }
     record, staged = RunRecord(store, "run"), tmp_path / "staged"
-    inputs.upload(record, tuple(inputs.survey(*item) for item in sources.items()), ignore)
+    inputs.upload(record, tuple(inputs.list_files(*item) for item in sources.items()), ignore)
     inputs.stage(record, staged, ignore)
     assert {
         str(path.relative_to(staged)): path.read_text() for path in staged.rglob("*") if path.is_file()
@@ -223,8 +228,8 @@ def test_inputs_are_staged_from_folders_files_and_buckets(store, minio, tmp_path
         "folder/sub/x#1": "local",
         "file": "local",
     }
-    with pytest.raises(UsageError, match="has no files"):
-        inputs.survey("typo", Location(url=f"s3://{bucket}/se", endpoint=minio.endpoint))
+    with pytest.raises(UsageError, match=f"`typo`.*s3://{bucket}/se"):
+        inputs.list_files("typo", Location(url=f"s3://{bucket}/se", endpoint=minio.endpoint))
 
 
 def test_a_run_is_found_by_id_or_url_in_a_store_that_was_used_before(store):
@@ -232,12 +237,15 @@ def test_a_run_is_found_by_id_or_url_in_a_store_that_was_used_before(store):
     stores.remember(store)
     for name in ("tune-1", store.url("runs/tune-1/")):
         assert stores.find(name).store.location == store.location
-    with pytest.raises(UsageError, match="Did you mean `tune-1`"):
+    with pytest.raises(stores.NoSuchRunError) as raised:
         stores.find("tune1")
-    with pytest.raises(UsageError, match="not a run id"):
+    assert "`tune-1`" in raised.value.hint
+    with pytest.raises(UsageError, match=r"\.\./tune-1") as raised:
         stores.find("../tune-1")
+    assert not isinstance(raised.value, stores.NoSuchRunError)  # no store was searched
 
 
+@pytest.mark.slow
 def test_a_service_without_conditional_puts_can_still_be_claimed():
     objects = {}
 

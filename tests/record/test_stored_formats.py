@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dayfly.plan.receipt import receipt_of, standing
+from dayfly.plan.receipt import current_receipt, receipt_of
 from dayfly.record import artifacts, stores
 from dayfly.record.formats import now
 from tests.harness import log_of
@@ -12,7 +12,7 @@ from tests.harness import log_of
 def test_a_record_of_format_1_opens_whole(tmp_path):
     folder = Path(__file__).parent / "format_1" / "runs" / "stored"
     record = stores.find(str(folder))
-    receipt, written = standing(record, now()), json.loads((folder / "receipt.json").read_text())
+    receipt, written = current_receipt(record, now()), json.loads((folder / "receipt.json").read_text())
     assert {key: receipt.model_dump(mode="json")[key] for key in written} == written
     again = receipt_of(record, record.state(), now())
     assert (again.status, again.cost, again.attempts) == ("succeeded", receipt.cost, receipt.attempts)

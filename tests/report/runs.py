@@ -6,8 +6,8 @@ from decimal import Decimal
 
 from dayfly.market.offer import Offer
 from dayfly.plan.receipt import receipt_of
-from dayfly.record.formats import Activity, End, Heartbeat, Intent, MachineNote
-from dayfly.record.run_record import Try
+from dayfly.record.formats import Activity, AttemptRequest, End, Heartbeat, MachineInfo
+from dayfly.record.run_record import Attempt
 from tests.plan.test_decide import RECORD, at, new_run
 
 
@@ -18,8 +18,8 @@ def offer(hourly=6, provider="aws", **more):
 
 def attempt(start, end, machine=None, status="succeeded", removed=None, idle=0, unsaved_idle=0, **moments):
     """Times are minutes into 2026; `moments` are `began`, `ended` and `saved`. No status: it still runs."""
-    intent = Intent(
-        slot=1,
+    request = AttemptRequest(
+        attempt_id=1,
         number=1,
         offer=machine or offer(),
         name="m",
@@ -34,13 +34,21 @@ def attempt(start, end, machine=None, status="succeeded", removed=None, idle=0, 
         idle_seconds=idle and idle * 60,
         unsaved_idle_seconds=unsaved_idle * 60,
     )
-    note = MachineNote(instance_id="i", started_at=at(start))
+    note = MachineInfo(instance_id="i", started_at=at(start))
     over = status and End(status=status, machine=note, ended_at=at(end), removed_at=at(removed or end))
-    return Try(intent, note, Heartbeat(at=at(end), phase="running", activity=activity), end=over)
+    return Attempt(request, note, Heartbeat(at=at(end), phase="running", activity=activity), end=over)
 
 
-def receipt(*tries, helpers=(), **changes):
-    state = replace(new_run(duration="366d"), tries=tries, helpers=helpers)
-    now = max(one.intent.created_at if one.heartbeat is None else one.heartbeat.at for one in tries)
+def receipt(*attempts, recoveries=(), **changes):
+    state = replace(new_run(duration="366d"), attempts=attempts, recoveries=recoveries)
+    now = max(one.request.created_at if one.heartbeat is None else one.heartbeat.at for one in attempts)
     made = receipt_of(RECORD, state, now)
-    return made.model_copy(update={"created_at": tries[0].intent.created_at - timedelta(seconds=5)} | changes)
+    return made.model_copy(
+        update={"created_at": attempts[0].request.created_at - timedelta(seconds=5)} | changes
+    )
+
+
+def unreported(made):
+    """The receipt, as it would be if no machine had reported how it used its time."""
+    unknown = dict.fromkeys(("boot_seconds", "idle_seconds", "redone_seconds"))
+    return made.model_copy(update={"usage": tuple(one.model_copy(update=unknown) for one in made.usage)})

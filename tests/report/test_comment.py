@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from dayfly.report import changes, comment, markdown
-from dayfly.report.comment import Entry, Figures
+from dayfly.report.comment import markdown, render, spec_diff
+from dayfly.report.comment.render import Entry, Figures
 from dayfly.report.scrub import Scrubber
 from dayfly.spec.model import JobSpec
 
@@ -61,14 +61,14 @@ def outline(text):
     return [(token.type, token.content * (token.type == "html_block")) for token in GFM.parse(text)]
 
 
-PLAIN = outline(comment.render([entry_with("plain")], ["r"]))
+PLAIN = outline(render.render([entry_with("plain")], ["r"]))
 
 
 @settings(max_examples=150)
 @given(hostile)
 @example("1) a\\|`")
 def test_no_text_changes_the_shape_of_the_comment_or_comes_alive(text):
-    rendered = comment.render([entry_with(text)], [f"{text} r"])
+    rendered = render.render([entry_with(text)], [f"{text} r"])
     assert outline(rendered) == PLAIN
     assert rendered.replace("\n", "").isprintable()
     spans = [span for token in GFM.parse(rendered) for span in token.children or ()]
@@ -89,7 +89,7 @@ def test_a_cell_reads_as_it_was_given(text):
 def test_any_number_of_huge_jobs_fits_and_the_one_in_trouble_is_kept(count):
     long = ["😀`" * 500] * 200
     fine = Entry("😀" * 300, facts=[("input", text) for text in long], changes=long, notes=long[:3])
-    rendered = comment.render([fine] * count + [Entry("bad.yaml", problems=["it is invalid"])])
+    rendered = render.render([fine] * count + [Entry("bad.yaml", problems=["it is invalid"])])
     assert len(rendered.encode()) <= 65_536
     assert "### `bad.yaml`" in rendered and "- it is invalid" in rendered
     left_out = re.search(r"details of ([\d,]+) job", rendered)
@@ -109,7 +109,7 @@ def test_any_number_of_huge_jobs_fits_and_the_one_in_trouble_is_kept(count):
 )
 def test_a_change_of_cost(before, now, shown):
     old, new = (Figures(worst=text if text.isalpha() else Decimal(text)) for text in (before, now))
-    assert f"Worst case: {shown}." in comment.render([Entry("job", now=new, before=old)])
+    assert f"Worst case: {shown}." in render.render([Entry("job", now=new, before=old)])
 
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -173,7 +173,7 @@ def test_the_diff_is_of_meaning_and_a_changed_secret_is_told_but_not_shown():
     old = JobSpec(run=script, gpu="l4", limits={"duration": "6h"}, env={"API_KEY": "a", "GONE": ""})
     script[2500] = "leap"
     new = JobSpec(run=script, gpu="L4:1", limits={"duration": "360m", "budget": "5"}, env={"API_KEY": "b"})
-    assert changes.lines(old, new, scrubber().secrets) == [
+    assert spec_diff.lines(old, new, scrubber().secrets) == [
         "+ limits.budget: 5",
         "! env.API_KEY: changed in a part that is not shown",
         "- env.GONE: ",
@@ -189,7 +189,7 @@ def test_a_reviewer_sees_ordinary_variables_but_no_key_that_looks_like_a_commit(
         "TOKEN_BUDGET": "10000000",
     }
     new = JobSpec(run=f"wandb login {COMMIT}", env=env | {"WANDB": COMMIT, "COMMIT_TOKEN": "abc"})
-    assert set(changes.lines(JobSpec(run="x"), new, scrubber(**new.env).secrets)) == {
+    assert set(spec_diff.lines(JobSpec(run="x"), new, scrubber(**new.env).secrets)) == {
         *(f"+ env.{name}: {value}" for name, value in env.items()),
         *("+ env.WANDB: ***", "+ env.COMMIT_TOKEN: ***", "- run: x", "+ run: wandb login ***"),
     }
@@ -197,4 +197,4 @@ def test_a_reviewer_sees_ordinary_variables_but_no_key_that_looks_like_a_commit(
 
 def test_an_amount_that_is_only_spelt_anew_is_no_change():
     old, new = (JobSpec(run="x", limits={"budget": budget}) for budget in ("4", "$4.00"))
-    assert changes.lines(old, new, scrubber().secrets) == []
+    assert spec_diff.lines(old, new, scrubber().secrets) == []

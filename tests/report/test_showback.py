@@ -6,12 +6,12 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from dayfly.record.formats import Leftover, Sizes
-from dayfly.report import keeping
-from dayfly.report.figures import pieces
-from dayfly.report.showback import showback
+from dayfly.report.cost import storage
+from dayfly.report.cost.daily import pieces
+from dayfly.report.cost.showback import showback
 from dayfly.spec.model import Location
 from tests.plan.test_decide import at
-from tests.report.runs import attempt, offer, receipt
+from tests.report.runs import attempt, offer, receipt, unreported
 
 DAY = 24 * 60
 SPOT = offer(market="spot", gpu_count=8, on_demand_usd=Decimal(15))
@@ -51,13 +51,15 @@ def test_boot_idleness_and_redone_work(one, expected):
 
 
 def test_what_is_unknown_is_never_zero():
-    old, new = receipt(attempt(0, 60), usage=None), receipt(attempt(0, 60, began=30))
-    alone = showback([old], "gpu")
-    assert (alone.groups[0].group, alone.total.usd) == ("unknown", 6)
-    assert set(alone.total.model_dump(exclude={"usd", "runs", "partial"}).values()) == {None}
-    mixed = showback([old, new]).total
+    silent, new = unreported(receipt(attempt(0, 60))), receipt(attempt(0, 60, began=30))
+    alone = showback([silent]).total
+    assert figures(alone, "usd", "gpu_hours") == [6, 1]
+    assert set(
+        alone.model_dump(exclude={"usd", "gpu_hours", "spot_saved_usd", "runs", "partial"}).values()
+    ) == {None}
+    mixed = showback([silent, new]).total
     assert figures(mixed, "usd", "boot_usd", "idle_usd", "effective_hourly_usd") == [12, 3, None, 12]
-    assert mixed.partial == ("boot_usd", "effective_hourly_usd", "gpu_hours", "productive_hours")
+    assert mixed.partial == ("boot_usd", "effective_hourly_usd", "productive_hours")
     assert showback([new, receipt(attempt(0, 60, offer(market="spot")))]).total.spot_saved_usd is None
 
 
@@ -76,17 +78,17 @@ def test_a_run_is_split_over_days_and_providers_and_cut_at_since():
 
 
 def test_a_kept_volume_and_its_helper_cost_money_but_do_no_work():
-    helper = attempt(DAY, DAY + 60, offer(1, gpu=None, gpu_count=0))
-    helper = replace(helper, intent=helper.intent.model_copy(update={"recovers": 1}))
+    recovery = attempt(DAY, DAY + 60, offer(1, gpu=None, gpu_count=0))
+    recovery = replace(recovery, request=recovery.request.model_copy(update={"recovers": 1}))
     kept = attempt(0, 60, offer(rates={"compute": Decimal(5), "volume": Decimal(1)}), removed=DAY + 60)
-    report = showback([receipt(kept, helpers=(helper,))], "day")
+    report = showback([receipt(kept, recoveries=(recovery,))], "day")
     assert [figures(line, "usd", "gpu_hours") for line in report.groups] == [[29, 1], [2, 0]]
     assert report.total.effective_hourly_usd == 31
 
 
 @st.composite
 def runs(draw):
-    tries, minute, minutes = [], draw(st.integers(0, 3 * DAY)), st.integers(0, 2 * DAY)
+    attempts, minute, minutes = [], draw(st.integers(0, 3 * DAY)), st.integers(0, 2 * DAY)
     prices = st.decimals(0, 99, places=5)
     for _ in range(draw(st.integers(1, 3))):
         machine = offer(
@@ -100,12 +102,11 @@ def runs(draw):
         # A machine may report any time at all.
         said = {name: minute + draw(minutes) - 60 for name in ("began", "ended", "saved")}
         start, minute = minute, minute + draw(minutes)
-        tries.append(
+        attempts.append(
             attempt(start, minute, machine, "interrupted", minute + draw(minutes), draw(minutes), **said)
         )
-    return receipt(
-        *tries, tags=draw(st.sampled_from([{}, {"k": "v"}])), **draw(st.sampled_from([{}, {"usage": None}]))
-    )
+    made = receipt(*attempts, tags=draw(st.sampled_from([{}, {"k": "v"}])))
+    return unreported(made) if draw(st.booleans()) else made
 
 
 @seed(6)
@@ -122,7 +123,7 @@ def test_groups_add_up_to_the_total_and_that_to_the_receipts(receipts, cut):
                 parts = [getattr(line, name) or 0 for line in report.groups]
                 assert sum(parts) == (getattr(report.total, name) or 0)
                 assert name == "spot_saved_usd" or min(parts, default=0) >= 0
-    for used in (used for one in receipts for used in one.usage or ()):
+    for used in (used for one in receipts for used in one.usage if used.boot_seconds is not None):
         lost = used.boot_seconds + used.idle_seconds + used.redone_seconds
         assert lost <= (used.ended_at - used.started_at).total_seconds()
 
@@ -157,12 +158,12 @@ def test_what_is_kept_has_a_monthly_price_where_the_store_is_known(place, monthl
     volume = Leftover(provider="aws", kind="volume", id="v", why="", kept=True, daily_usd=Decimal(24))
     sizes = Sizes(checkpoints=100 * 2**30, artifacts=0, inputs=0)
     run = receipt(attempt(0, 1), stored_bytes=sizes, leftovers=(volume,))
-    lines = keeping.kept([(run, keeping.store_price(Location(**place)))])
+    lines = storage.kept([(run, storage.store_price(Location(**place)))])
     assert [line.monthly_usd for line in lines] == [monthly, 0, 0, 730]
 
 
 def test_runs_whose_sizes_were_never_measured_are_not_counted_as_keeping_nothing():
     old = receipt(attempt(0, 1)), Decimal(1)
     new = receipt(attempt(0, 1), stored_bytes=Sizes(checkpoints=5, artifacts=0, inputs=0)), Decimal(1)
-    assert figures(keeping.kept([old])[0], "runs", "bytes", "monthly_usd") == [None] * 3
-    assert figures(keeping.kept([old, new])[0], "runs", "partial") == [1, ("runs", "bytes", "monthly_usd")]
+    assert figures(storage.kept([old])[0], "runs", "bytes", "monthly_usd") == [None] * 3
+    assert figures(storage.kept([old, new])[0], "runs", "partial") == [1, ("runs", "bytes", "monthly_usd")]

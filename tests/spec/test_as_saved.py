@@ -3,11 +3,14 @@
 from decimal import Decimal
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from dayfly.errors import UsageError
 from dayfly.spec import env_file
+from dayfly.spec.encoding import decode
 from dayfly.spec.load import load, read_policy
-from dayfly.stacks import planning
+from dayfly.stacks.prepare import plan
 
 CLEAN = """\
 name: café
@@ -77,6 +80,16 @@ def test_in_other_encodings_too(read, encoding):
     assert (spec.name, spec.env, spec.limits.duration) == ("café", {"Name": "a b", "EMPTY": ""}, 23400)
 
 
+@settings(deadline=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+@example("# coding: cp1252\né")
+@example('<meta\ncharset="cp1252"é>')
+@example("ș " + "a" * (2**17 - 4) + "ș")
+@example("\x1b[31mred\x1b[0m \x01")
+def test_valid_utf8_is_always_read_as_utf8(text):
+    assert decode(text.encode(), "file") == text
+
+
 def test_the_tabs_inside_a_script_stay(read):
     assert read("run: |\n\tif x; then\n\t\tcut -d'\t'\n\tfi\n").run == "if x; then\n\tcut -d'\t'\nfi\n"
 
@@ -114,7 +127,7 @@ def test_an_override_finds_its_key_in_any_case_but_a_variable_keeps_its_own(read
 def test_a_region_is_spelt_as_its_provider_does(workdir):
     storage = {"url": "s3://b", "region": "us-east-1"}
     job = load({"run": "x", "gpu": "l4", "regions": "US-East-2", "storage": storage})
-    assert {offer.region for offer in planning.review(job, offline=True).offers} == {"us-east-2"}
+    assert {offer.region for offer in plan.review_plan(job, offline=True).offers} == {"us-east-2"}
 
 
 def test_a_policy_reads_the_same_way(workdir):
@@ -139,6 +152,8 @@ E= # nothing
 F="first
 second"
 G=$(touch ran) é==
+H="C:\\bin\\\\new\\t\\$5\\\\"
+I='a\\\\b\\'
 A=one two"""
 
 
@@ -153,6 +168,8 @@ def test_an_env_file_is_read_and_nothing_in_it_is_expanded(workdir, encoding):
         "E": "",
         "F": "first\nsecond",
         "G": "$(touch ran) é==",
+        "H": "C:\\bin\\new\t$5\\",
+        "I": "a\\\\b\\",
     }
 
 
@@ -170,10 +187,10 @@ def test_an_env_file_is_read_and_nothing_in_it_is_expanded(workdir, encoding):
     ids=lambda text: text[:20],
 )
 def test_a_bad_line_of_an_env_file_is_named_and_never_repeated(workdir, line, says):
-    (file := workdir / "vars").write_text(f"A='1\n2'\n{line}\n")
+    (file := workdir / "vars").write_text(f"A='1\n2'\n\n{line}\n")
     with pytest.raises(UsageError) as caught:
         env_file.read(file)
-    assert caught.value.where == f"{file}:3"
+    assert caught.value.where == f"{file}:4"
     assert says in str(caught.value) and "hunter2" not in str(caught.value)
 
 
@@ -190,4 +207,4 @@ def test_only_what_is_plain_goes_to_env():
         "DAYFLY_HOME": "x",
     }
     found = env_file.sort(plain | held_back | {"MINE": "long-secret"}, ["MINE"], ["PAD_TOKEN"])
-    assert found == env_file.Sorted(plain, {"MINE": "long-secret"}, tuple(held_back))
+    assert found == env_file.Variables(plain, {"MINE": "long-secret"}, tuple(held_back))

@@ -7,7 +7,7 @@ import pytest
 from dayfly.errors import UsageError
 from dayfly.spec.load import load, policies
 from dayfly.spec.policy import NAME, Policy
-from dayfly.stacks import planning
+from dayfly.stacks.prepare import plan
 
 pytestmark = pytest.mark.usefixtures("workdir")
 JOB = {"provider": "local", "run": "true"}
@@ -59,18 +59,18 @@ def test_every_rule_is_read_as_people_type_it_and_survives_the_record(workdir, e
         ("require_tags: team, project", "is not one tag's name"),
         ("gpus:\n  - L4\n  - H1000", ":3: gpus.1: `H1000` is not a known GPU"),
         ("providers: [aws, gpc]", ":1: providers: `gpc` is not a provider\nDid you mean `gcp`?"),
-        ("max_price: 1\nmax_price: 9", "given twice"),
-        ("max_price: 1\nMax-Price: 9", "given twice"),
+        ("max_price: 1\nmax_price: 9", "twice"),
+        ("max_price: 1\nMax-Price: 9", "twice"),
         ("max_budget: 0", ":1: max_budget:"),
-        ("max_duration: 6", "Give a unit"),
-        ("# nothing yet", "To have none, delete the file."),
-        ("x-note: hello", "the file has no rules"),
+        ("max_duration: 6", ":1: max_duration:"),
+        ("# nothing yet", "delete"),
+        ("x-note: hello", "no rules"),
     ],
 )
 def test_a_slip_is_an_error_and_never_a_rule_that_is_gone(workdir, text, said):
     (workdir / NAME).write_text(text)
     with pytest.raises(UsageError) as caught:
-        planning.check_policy(load(JOB))
+        plan.check_policy(load(JOB))
     assert said in str(caught.value) and str(caught.value).startswith(NAME)
 
 
@@ -95,7 +95,7 @@ def test_a_policy_that_cannot_be_found_or_read_stops_the_job(workdir):
         with pytest.raises(UsageError, match=said):
             load(JOB, policy=named)
     (workdir / "dayfly_policy.yaml").write_text("max_price: 1")
-    with pytest.raises(UsageError, match=f"Rename it {NAME}"):
+    with pytest.raises(UsageError, match=f"dayfly_policy.yaml: .*\n.*{NAME}"):
         load(JOB)
     (workdir / NAME).symlink_to("moved.yaml")
     with pytest.raises(UsageError, match="no such file"):

@@ -8,7 +8,7 @@ from dayfly.errors import NoOfferError
 from dayfly.plan.receipt import exit_code
 from dayfly.spec import trial
 from dayfly.spec.load import as_written, load
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import review_plan
 from tests.harness import Rehearsal
 
 ON = {"trial.enabled": True}
@@ -45,7 +45,7 @@ def test_it_never_loosens_anything(numbers):
 @pytest.mark.parametrize(("gpu", "warned"), [("L4", False), ("H100:8", True)])
 def test_the_plan_warns_if_the_budget_would_not_boot_the_machine(workdir, gpu, warned):
     job = load({"run": "x", "gpu": gpu, "storage": {"url": "s3://b", "region": "us-east-1"}}, ON)
-    plan = planning.review(job, offline=True)
+    plan = review_plan(job, offline=True)
     assert any("trial.budget" in note for note in plan.notes) == warned
     assert plan.cost.worst_case_usd <= 1
 
@@ -54,8 +54,8 @@ def test_a_budget_that_is_too_small_for_the_nodes_is_named_by_the_key_that_raise
     job = {"run": "x", "gpu": "H100:8", "nodes": 2, "storage": {"url": "s3://b", "region": "us-east-1"}}
     for key, more in (("trial", {}), ("limits", {"limits.budget": 0.5})):
         with pytest.raises(NoOfferError, match=f"{key}.budget does not pay"):
-            planning.review(load(job, ON | more), offline=True)
-    plan = planning.review(load(job, ON | {"trial.budget": 5}), offline=True)
+            review_plan(load(job, ON | more), offline=True)
+    plan = review_plan(load(job, ON | {"trial.budget": 5}), offline=True)
     assert "of these 2 nodes" in plan.notes[-1] and plan.cost.worst_case_usd <= 5
 
 

@@ -3,12 +3,12 @@ import re
 import pytest
 
 from dayfly.errors import UsageError
-from dayfly.stacks import backend
+from dayfly.stacks.engine import backend
 
 
 def test_shared_state_without_a_key_is_refused_and_each_variable_in_the_hint_mends_it(monkeypatch):
     monkeypatch.setenv("PULUMI_BACKEND_URL", "s3://team/state")
-    with pytest.raises(UsageError, match="needs a key") as refused:
+    with pytest.raises(UsageError, match="s3://team/state") as refused:
         backend.new_owner("project", "stack", "name")
     named = re.findall("[A-Z_]{10,}", refused.value.hint)
     assert len(named) == 2

@@ -9,7 +9,7 @@ import pytest
 
 from dayfly.components.local.inventory import remove_volume
 from dayfly.record import stores
-from dayfly.stacks import lease
+from dayfly.stacks.engine import locks
 from tests.harness import dayfly, log_of, start_dayfly, wait_for
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -46,7 +46,7 @@ def test_cron_on_another_computer_relaunches_a_reclaimed_run_and_then_finishes_i
     record = stores.find("night")
     wait_for(lambda: "ready" in log_of(record))
     os.kill(int(launched.json["attempts"][0]["instance_id"]), signal.SIGTERM)
-    wait_for(lambda: record.state().tries[0].result)
+    wait_for(lambda: record.state().attempts[0].result)
     (receipt,) = dayfly("watch", "--all", "--once", "--json", env=other).json
     assert [attempt["reason"] for attempt in receipt["attempts"]] == ["provider_reclaimed", None]
     assert dayfly("watch", "night", "--json", env=other).json["status"] == "succeeded"
@@ -63,7 +63,7 @@ def test_after_a_runner_is_killed_mid_create_another_mends_its_lock_and_cleans_u
     launcher.communicate()
     (key,) = keys("records/leases")
     assert keys("state/.pulumi/locks")
-    assert stores.find("ci").store.get(key.removeprefix("records/")) == lease._computer()
+    assert stores.find("ci").store.get(key.removeprefix("records/")) == locks._computer()
     assert dayfly("destroy", "ci", "--json", env=other).json["leftovers"] == []
     assert not [*home.glob("machines/*"), *keys("state/.pulumi/stacks"), *keys("state/.pulumi/locks")]
 

@@ -14,9 +14,9 @@ import pytest
 
 import dayfly.stacks as api
 from dayfly.record import stores
-from dayfly.stacks import install
-from dayfly.stacks.lifecycle import stack_of
+from dayfly.stacks.engine import install
 from dayfly.stacks.reporter import Reporter
+from dayfly.stacks.runs.loop import stack_of
 from tests import minio as minio_server
 from tests.harness import SAVE_ON_TERM, Heard, dayfly, log_of, start_dayfly, wait_for
 
@@ -62,6 +62,7 @@ def test_a_failing_job_on_s3_exits_1_and_a_failed_fetch_does_not_hold_up_its_tea
     assert (workdir / "out" / "model").read_text() == "half\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_saves_and_tears_down(job, home):
     launcher = start_dayfly("run", job(SAVES), "--yes", "--json", "--stack", "c")
     ready(home, "c")
@@ -126,7 +127,7 @@ def test_an_engine_killed_inside_a_write_of_its_state_needs_no_mending_by_hand(j
     (locks / "one.json.18f5ab1a7b42a57f.tmp").touch()
     dead = {"pid": 2**22 + 1, "username": "me", "hostname": socket.gethostname()}
     (locks / "two.json.18f5ab1a7b42a580.tmp").write_text(json.dumps(dead))
-    for command in (stack.intents, lambda: dayfly("destroy", "k")):
+    for command in (stack.requests, lambda: dayfly("destroy", "k")):
         for file in sidecars:
             file.write_bytes(b"")
         assert command()
@@ -149,7 +150,7 @@ def test_run_from_python_goes_on_after_a_lost_machine(workdir, home):
 
     class Saboteur(Heard):
         def log(self, data):
-            os.killpg(int(stores.find("py").state().tries[0].machine.instance_id), signal.SIGKILL)
+            os.killpg(int(stores.find("py").state().attempts[0].machine.instance_id), signal.SIGKILL)
 
     job = {"provider": "local", "run": run}
     receipt = api.run(job, overrides={"env.LR": 0.1}, stack="py", output="out", reporter=Saboteur())
@@ -164,6 +165,7 @@ def test_a_named_engine_that_is_missing_is_an_error_before_anything_is_created(j
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_the_engine_comes_from_conda_forge_when_the_official_installer_fails(tmp_path, monkeypatch):
     real = install.find().resolve()
 

@@ -14,15 +14,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from dayfly.components import registry
 from dayfly.errors import DayflyError, StillBillingError
 from dayfly.market.offer import Offer
-from dayfly.plan.receipt import exit_code, standing
-from dayfly.record import formats, names
+from dayfly.plan.receipt import current_receipt, exit_code
+from dayfly.record import formats, run_ids
 from dayfly.record.formats import FINAL, File, FrozenRun, Inputs, Owner
 from dayfly.record.run_record import CANCEL, CLOSED, INPUTS, RUN, RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.model import JobSpec, Location
-from dayfly.stacks.lifecycle import Lifecycle
-from dayfly.stacks.reaping import reap
+from dayfly.stacks.commands.reap import reap
 from dayfly.stacks.reporter import Clock, Reporter
+from dayfly.stacks.runs.loop import Lifecycle
 from tests.stacks.model import REFUSALS, Cloud, Killed
 
 OFFERS = tuple(
@@ -67,7 +67,7 @@ class Run(RuleBasedStateMachine):
             workdir=file,
             agent=file,
         )
-        names.point(self.record, "run")
+        run_ids.set_open_run(self.record, "run")
         self.record.write(RUN, run)
         self.record.write(INPUTS, Inputs(inputs=()))
         self.limits = run.spec.limits
@@ -107,10 +107,13 @@ class Run(RuleBasedStateMachine):
     def cron_reaps(self):
         self.cloud.wait(1)
         healthy = [box for box in self.cloud.running() if not box.silent and box.hourly in (2, 3, 5)]
-        healthy = [box for box in healthy if self.record.read_try(box.intent).end is None]
+        healthy = [box for box in healthy if self.record.read_attempt(box.request).end is None]
         resumable = self.verdict is None and not self.record.state().cancelled
-        waits = not self.record.has(CANCEL) and standing(self.record, self.cloud.now).status == "interrupted"
-        waits = waits and any(attempt.machine for attempt in self.record.state().tries)
+        waits = (
+            not self.record.has(CANCEL)
+            and current_receipt(self.record, self.cloud.now).status == "interrupted"
+        )
+        waits = waits and any(attempt.machine for attempt in self.record.state().attempts)
         reap(self.record.store, Reporter(), ["model"], stack_of=lambda *_: self.cloud)
         assert not resumable or all(box.state == "running" for box in healthy)
         assert not (waits and self.record.has(CANCEL))
@@ -140,8 +143,8 @@ class Run(RuleBasedStateMachine):
     def the_machine_powers_off_with_outputs_that_it_could_neither_store_nor_mark(self):
         self.cloud.wait(1)
         for box in self.cloud.running():
-            if self.record.read_try(box.intent).heartbeat:
-                box.unmarked, self.unsaved = True, box
+            if self.record.read_attempt(box.request).heartbeat:
+                box.untagged, self.unsaved = True, box
                 self.cloud.end(box, "itself")
 
     @rule(command=st.sampled_from(["step", "destroy"]))
@@ -159,7 +162,7 @@ class Run(RuleBasedStateMachine):
         assert len(boxes) <= self.limits.attempts
         # The last seconds of a limit buy a machine that is still given 30 s to save.
         assert sum(box.seconds(now) for box in boxes) <= self.limits.duration + 30
-        if self.limits.budget and all(box.hourly == box.intent.offer.hourly_usd for box in boxes):
+        if self.limits.budget and all(box.hourly == box.request.offer.hourly_usd for box in boxes):
             assert self.metered() <= self.limits.budget + Decimal(5 * 30) / 3600
 
     @invariant()
@@ -169,7 +172,8 @@ class Run(RuleBasedStateMachine):
     def went_unseen(self):
         """A provider that forgets a machine takes with it all that a silent one's bill can be known from."""
         return self.cloud.forgets and any(
-            box.silent or not self.record.read_try(box.intent).heartbeat for box in self.cloud.boxes.values()
+            box.silent or not self.record.read_attempt(box.request).heartbeat
+            for box in self.cloud.boxes.values()
         )
 
     def metered(self):
@@ -181,9 +185,9 @@ class Run(RuleBasedStateMachine):
             if self.cloud.record:
                 receipt = self.command("destroy")
                 assert receipt.status in FINAL and not self.cloud.running()
-                billing = [box.intent.name for box in self.cloud.billing()]
+                billing = [box.request.name for box in self.cloud.billing()]
                 assert [leftover.id for leftover in receipt.leftovers] == billing
-                assert billing == ([self.unsaved.intent.name] if self.unsaved else [])
+                assert billing == ([self.unsaved.request.name] if self.unsaved else [])
                 assert self.went_unseen() or abs(receipt.cost.total_usd - self.metered()) <= ROUNDING
                 assert self.command("destroy", True).leftovers == () and not self.cloud.billing()
         finally:
@@ -191,5 +195,5 @@ class Run(RuleBasedStateMachine):
             shutil.rmtree(self.folder)
 
 
-TestHistories = Run.TestCase
+TestHistories = pytest.mark.slow(Run.TestCase)
 TestHistories.settings = settings(max_examples=150, stateful_step_count=20)

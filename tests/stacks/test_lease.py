@@ -11,8 +11,8 @@ import pytest
 from dayfly.record.formats import Owner
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.stacks import lease
-from dayfly.stacks.lease import Holder, Leases
+from dayfly.stacks.engine import locks
+from dayfly.stacks.engine.locks import Holder, Leases
 
 OWNER = Owner(project="p", stack="s", name="s", backend="s3://state")
 HERE = socket.gethostname()
@@ -75,6 +75,6 @@ def test_a_lease_is_renewed_for_as_long_as_its_engine_lives(leases, monkeypatch)
             engine.kill()
             engine.wait()
 
-    monkeypatch.setattr(lease.time, "sleep", sleep)
-    lease._renew(leases.store, "lease", engine.pid)
+    monkeypatch.setattr(locks.time, "sleep", sleep)
+    locks._renew(leases.store, "lease", engine.pid)
     assert renewals == [False, True, True] and leases.store.get("lease") is None

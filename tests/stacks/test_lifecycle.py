@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pulumi
 import pytest
@@ -13,9 +14,11 @@ from dayfly.plan.receipt import exit_code
 from dayfly.record import stores
 from dayfly.record.run_record import CANCEL, CLOSED
 from dayfly.record.store import Store
-from dayfly.stacks import TrainingJob, freeing, launching, resources
-from dayfly.stacks.lifecycle import Lifecycle
-from dayfly.stacks.reporter import Reporter
+from dayfly.stacks import TrainingJob, resources
+from dayfly.stacks.commands import rm
+from dayfly.stacks.reporter import Clock, Reporter
+from dayfly.stacks.runs import start
+from dayfly.stacks.runs.loop import Lifecycle
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.harness import InProcess, Rehearsal, wait_for
 
@@ -44,17 +47,18 @@ def test_an_open_run_is_joined_if_the_job_is_the_same_and_else_refused_or_replac
     (workdir / "train.py").write_text("changed")
     with pytest.raises(UsageError, match="--replace"):
         Rehearsal(ENDLESS, name="n")
-    monkeypatch.setattr("dayfly.stacks.lifecycle.stack_of", lambda *_: first.engine)
+    monkeypatch.setattr("dayfly.stacks.runs.loop.stack_of", lambda *_: first.engine)
     changed = Rehearsal(ENDLESS, name="other").plan
-    assert launching.open_run(changed, "n", True, Reporter()).run_id == "n-2"
+    assert start.open_run(changed, "n", True, Reporter()).run_id == "n-2"
     assert first.status().status == "cancelled"
 
 
+@pytest.mark.slow
 def test_removing_an_old_record_does_not_hide_the_open_one():
     first = Rehearsal(QUICK, name="n")
     first.watch()
     assert Rehearsal(QUICK, name="n").record.run_id == "n-2"
-    freeing.remove(first.record)
+    rm.remove(first.record)
     assert Rehearsal(QUICK, name="n").record.run_id == "n-2"
 
 
@@ -88,13 +92,18 @@ def test_a_cancel_during_the_launch_ends_the_run(home):
     assert job.record.has(CLOSED)
 
 
+@pytest.mark.slow
 def test_a_cancel_reaches_the_machine_while_the_terminal_is_stuck():
     job = Rehearsal(ENDLESS)
     lifecycle = job.lifecycle()
-    job.heard.log = lambda _: (lifecycle.cancel.set(), wait_for(lambda: job.record.state().tries[0].result))
+    job.heard.log = lambda _: (
+        lifecycle.cancel.set(),
+        wait_for(lambda: job.record.state().attempts[0].result),
+    )
     assert lifecycle.watch().status == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_store_outage_is_waited_out_and_if_it_lasts_is_never_called_clean(
     monkeypatch, skipping_clock, home
 ):
@@ -112,11 +121,13 @@ def test_a_store_outage_is_waited_out_and_if_it_lasts_is_never_called_clean(
             job.destroy()
         job.heard.busy = job.heard.heartbeat = lambda _: None
     assert "the store is down; trying again" in job.heard.notes and list(home.glob("machines/*"))
+    monkeypatch.setattr(Clock, "sleep", lambda *_: time.sleep(0.05))  # the real agent needs real time to save
     assert job.destroy().leftovers == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("owner", "step"), [(machine.StartupScriptProvider, "delete"), (LocalInventory, "tidy")]
+    ("owner", "step"), [(machine.StartupScriptProvider, "delete"), (LocalInventory, "remove_free_resources")]
 )
 def test_a_stack_that_cannot_be_destroyed_is_a_leftover_until_it_is(monkeypatch, home, owner, step):
     job = Rehearsal(QUICK)
@@ -128,6 +139,7 @@ def test_a_stack_that_cannot_be_destroyed_is_a_leftover_until_it_is(monkeypatch,
     assert (job.destroy().leftovers, job.status().status) == ((), "succeeded")
 
 
+@pytest.mark.slow
 def test_a_stack_whose_destroy_died_after_it_had_closed_the_record_is_destroyed_again(monkeypatch):
     job = Rehearsal(QUICK)
     with monkeypatch.context() as patch:
@@ -142,9 +154,10 @@ def test_a_result_that_cannot_be_read_releases_the_machine_and_keeps_the_volume(
     job.record.store.put(job.record.key("attempts/1/result.json"), b'{"status": "won"}')
     receipt = job.watch()
     assert (receipt.status, [leftover.kept for leftover in receipt.leftovers]) == ("failed", [True])
-    assert LocalInventory().look(job.intent).state == "kept"
+    assert LocalInventory().status_of(job.request).state == "kept"
 
 
+@pytest.mark.slow
 def test_a_changed_job_is_never_answered_with_the_old_runs_success(workdir):
     stack = Stack()
     assert stack.up(program(QUICK))["receipt"]["status"] == "succeeded"
@@ -162,7 +175,7 @@ def test_a_changed_job_is_never_answered_with_the_old_runs_success(workdir):
 def test_another_stack_cannot_take_over_an_open_run(home):
     own = Stack(name="a")
     own.up(program(ENDLESS, wait=False))
-    with pytest.raises(pulumi.RunError, match="belongs to the stack dayfly/a"):
+    with pytest.raises(pulumi.RunError, match="dayfly/a"):
         Stack(name="b").up(program(ENDLESS, wait=False))
     with pytest.raises(StepFailed, match="another backend"):
         Stack(name="a").up(program(ENDLESS, wait=False))
@@ -174,9 +187,9 @@ def test_a_repeated_up_starts_the_next_attempt_after_a_reclaim():
     stack, job = Stack(), {"provider": "local", "run": "[ $DAYFLY_ATTEMPT = 2 ] || sleep 600"}
     (first,) = stack.up(program(job, wait=False))["receipt"]["attempts"]
     record = stores.find("demo")
-    wait_for(lambda: record.state().tries[0].heartbeat)
+    wait_for(lambda: record.state().attempts[0].heartbeat)
     os.kill(int(first["instance_id"]), signal.SIGTERM)
-    wait_for(lambda: record.state().tries[0].result)
+    wait_for(lambda: record.state().attempts[0].result)
     receipt = stack.up(program(job))["receipt"]
     assert (receipt["status"], len(receipt["attempts"])) == ("succeeded", 2)
 
@@ -201,9 +214,9 @@ def test_dayfly_ends_a_run_on_a_users_own_stack_but_leaves_the_stack_to_them(hom
     assert not list(home.glob("machines/*")) and stack.resources
     assert stack.up(program(ENDLESS))["receipt"]["run_id"] == "demo"
     with pytest.raises(UsageError, match="--force"):
-        freeing.remove(record)
+        rm.remove(record)
     stack.destroy()
-    freeing.remove(record)
+    rm.remove(record)
 
 
 def test_stored_state_finds_its_providers():

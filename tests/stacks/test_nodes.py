@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 from pathlib import Path
 
@@ -10,10 +9,12 @@ import pytest
 
 from dayfly.errors import UsageError
 from dayfly.plan.receipt import exit_code
-from dayfly.record import bundle
 from dayfly.spec.load import load
-from dayfly.stacks import placing, planning, tries
-from dayfly.stacks.engine import PulumiFailure
+from dayfly.stacks.attempts.begin import machine_name
+from dayfly.stacks.attempts.inventory import inventory_of
+from dayfly.stacks.engine.driver import PulumiFailure
+from dayfly.stacks.prepare.providers import provider_names
+from dayfly.stacks.prepare.validate import validate_job
 from tests.harness import Rehearsal, dayfly, wait_for
 from tests.trainer.test_agent import artifacts, local
 from tests.trainer.test_snapshots import stored, until_stored
@@ -52,35 +53,18 @@ dist.destroy_process_group()  # or a late thread of gloo's aborts the exit
 
 
 def leader(job, node):
-    return int(job.record.state().tries[-1].nodes[node].machine.instance_id)
+    return int(job.record.state().attempts[-1].nodes[node].machine.instance_id)
 
 
 def all_have_ended(job):
-    return all(one.state == "stopped" for one in tries.inventory_of(job.intent).look(job.intent).nodes)
-
-
-@pytest.fixture
-def hurry(monkeypatch, tmp_path):
-    """Sets how many seconds machines wait for each other."""
-
-    def hurry(**seconds):
-        real, name = bundle.of_dayfly(), "dayfly/trainer/agent/peers.py"
-        source = real.files[name].read_text()
-        for what, value in seconds.items():
-            source, count = re.subn(f"(?m)^{what}_SECONDS = .*", f"{what}_SECONDS = {value}", source)
-            assert count == 1
-        (tmp_path / "peers.py").write_text(source)
-        files = real.files | {name: tmp_path / "peers.py"}
-        monkeypatch.setattr(bundle, "of_dayfly", lambda: bundle.Bundle(files, real.bytes))
-
-    return hurry
+    return all(one.state == "stopped" for one in inventory_of(job.request).status_of(job.request).nodes)
 
 
 def test_a_provider_with_no_private_network_is_refused_and_any_passes_it_over():
     job = {"run": "true", "gpu": "H100", "nodes": 2}
-    with pytest.raises(UsageError, match="no private network for several nodes on runpod"):
-        planning.validate(load(job | {"provider": "runpod"}))
-    assert placing.named(load(job | {"provider": "any"}).spec) == ["aws", "gcp"]
+    with pytest.raises(UsageError, match="nodes: .*runpod"):
+        validate_job(load(job | {"provider": "runpod"}))
+    assert provider_names(load(job | {"provider": "any"}).spec) == ["aws", "gcp"]
 
 
 @pytest.mark.slow
@@ -92,7 +76,7 @@ def test_two_nodes_on_gloo_lose_one_and_end_with_the_weights_of_one_node(workdir
     job.launch()
     until_stored(job, "checkpoints/step-10/rank-1.pt")
     os.killpg(leader(job, 1), signal.SIGKILL)
-    assert wait_for(lambda: job.record.state().tries[0].nodes[0].result).reason == "job_failed"
+    assert wait_for(lambda: job.record.state().attempts[0].nodes[0].result).reason == "job_failed"
 
     receipt = job.watch()
     assert [one.reason for one in receipt.attempts] == ["machine_lost", None], job.log()
@@ -141,18 +125,18 @@ def test_with_no_launcher_a_notice_to_one_node_has_all_save_and_end(tmp_path):
 
 
 @pytest.mark.slow
-def test_with_no_launcher_a_node_outlives_its_peer_only_briefly_and_stores_no_half_step(hurry):
+def test_with_no_launcher_a_node_outlives_its_peer_only_briefly_and_stores_no_half_step(agent_timeouts):
     script = """
         cd $DAYFLY_CHECKPOINT_DIR
         save() { mkdir step-$1; echo whole >step-$1/rank-$DAYFLY_NODE_RANK; }
         trap 'save 2; exit 0' TERM
         save 1; while true; do sleep 0.1; done"""
-    hurry(LOST=2, _BEAT=1)
+    agent_timeouts(peer_lost=2, peer_heartbeat=1)
     (job := local(script, nodes=2)).launch()
     until_stored(job, "checkpoints/step-1/rank-1")
     os.killpg(leader(job, 1), signal.SIGKILL)
     wait_for(lambda: all_have_ended(job))
-    assert job.record.state().tries[0].nodes[0].result.detail == "node 0: lost touch with node 1"
+    assert job.record.state().attempts[0].nodes[0].result.detail == "node 0: lost touch with node 1"
     assert not any("step-2" in path for path in stored(job))
     assert "half a save: node 1: it went without storing its part" in job.log()
 
@@ -193,7 +177,7 @@ def test_a_node_that_outlasts_the_first_goes_on_taking_snapshots(tmp_path):
         [ $DAYFLY_NODE_RANK = 1 ] || {{ echo 0 >early; exit; }}
         until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo 1 >late; sleep 600"""
     (job := local(script, nodes=2)).launch()
-    wait_for(lambda: job.record.state().tries[0].nodes[0].result)
+    wait_for(lambda: job.record.state().attempts[0].nodes[0].result)
     (tmp_path / "go").touch()
     until_stored(job, "work/late")
     assert set(stored(job)) == {"work/early", "work/late"}
@@ -201,14 +185,14 @@ def test_a_node_that_outlasts_the_first_goes_on_taking_snapshots(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_node_whose_peer_never_comes_ends_by_itself_and_runs_nothing(hurry, home):
-    hurry(ARRIVAL=1)
+def test_a_node_whose_peer_never_comes_ends_by_itself_and_runs_nothing(agent_timeouts, home):
+    agent_timeouts(peer_arrival=1)
     job = local("echo ran", nodes=2, setup="echo ran")
-    (home / "machines" / f"{tries.machine_name(job.record, 1)}n1").mkdir(parents=True)  # so its create fails
+    (home / "machines" / f"{machine_name(job.record, 1)}n1").mkdir(parents=True)  # so its create fails
     with pytest.raises(PulumiFailure):
         job.engine.up()
     wait_for(lambda: all_have_ended(job))
-    assert job.record.state().tries[0].nodes[0].result.reason == "boot_timeout" and "ran" not in job.log()
+    assert job.record.state().attempts[0].nodes[0].result.reason == "boot_timeout" and "ran" not in job.log()
     assert job.destroy().attempts == () and not [*home.glob("machines/*")]
 
 

@@ -15,7 +15,7 @@ from dayfly.record import stores
 from tests.harness import SAVE_ON_TERM, dayfly, log_of, wait_for
 from tests.tools import ROOT
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 UP, DESTROY = (("up", "--yes", "--skip-preview"), ("destroy", "--yes", "--skip-preview"))
 
 
@@ -52,7 +52,6 @@ def test_an_init_folder_previews_trains_once_and_leaves_a_receipt(workdir, home)
     assert json.loads((home / "storage/runs/demo/receipt.json").read_text())["cost"] == first["cost"]
 
 
-@pytest.mark.slow
 def test_the_repositorys_project_is_destroyed_in_mid_run_and_its_stack_used_again(workdir, home, tmp_path):
     for name in ("Pulumi.yaml", "__main__.py"):  # a copy, so that no stack file lands in the checkout
         shutil.copy(ROOT / name, workdir)
@@ -86,10 +85,9 @@ def test_the_repositorys_project_is_destroyed_in_mid_run_and_its_stack_used_agai
     pulumi(*DESTROY)
 
 
-@pytest.mark.slow
 def test_the_documented_program_works(workdir):
     dayfly("init")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pulumi.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide/pulumi.md").read_text(), re.DOTALL)
     (workdir / "__main__.py").write_text(examples[0])
     pulumi("stack", "init", "dev")
     pulumi(*UP)

@@ -1,5 +1,6 @@
 """What a policy refuses and what it narrows, on every way to a machine."""
 
+import contextlib
 import json
 from decimal import Decimal
 from pathlib import Path
@@ -14,8 +15,10 @@ from dayfly.plan.policy import PolicyError
 from dayfly.record.run_record import RunState
 from dayfly.spec.load import load
 from dayfly.spec.policy import NAME
-from dayfly.stacks import TrainingJob, planning, resuming
-from dayfly.stacks.sweeping import points
+from dayfly.stacks import TrainingJob
+from dayfly.stacks.commands import resume
+from dayfly.stacks.commands.sweep.plan import plan_sweep
+from dayfly.stacks.prepare.plan import check_policy, make_plan, review_plan
 from tests.clouds.kit.inprocess import Stack
 from tests.harness import Rehearsal
 
@@ -26,12 +29,20 @@ CLOUD = {"provider": "aws", "gpu": "L4", "storage": STORE, "run": "true"}
 LOCAL = {"provider": "local", "run": "true", "limits": {"duration": "1h"}, "options": {"local": {"rate": 2}}}
 
 
+@contextlib.contextmanager
+def refused_by(rule, naming=""):
+    with pytest.raises(PolicyError) as caught:
+        yield
+    assert rule in {breach.rule for breach in caught.value.breaches} and caught.value.exit_code == 2
+    assert naming in str(caught.value)
+
+
 def rules(file=NAME, **given):
     Path(file).write_text(json.dumps(given))
 
 
 def reviewed(**changes):
-    return planning.review(load(CLOUD | changes), offline=True)
+    return review_plan(load(CLOUD | changes), offline=True)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +70,7 @@ def test_each_rule_names_itself_and_the_value_and_lets_a_good_job_pass(rule, all
     (breach,) = plan.breaches
     assert (breach.rule, breach.file) == (rule, f"{NAME}:1") and value in breach.value
     assert plan.cost.hourly_usd > 0
-    with pytest.raises(PolicyError, match=f"against `{rule}: "):
+    with refused_by(rule):
         plan.preflight()
     assert reviewed(**good).breaches == ()
 
@@ -104,13 +115,13 @@ def test_two_policies_that_share_no_region_allow_none(workdir):
 def test_a_store_is_where_its_address_says_and_never_where_a_default_does(minio, monkeypatch):
     rules(regions=["us-east-1", "fra1"])
     spaces = {"url": "s3://b", "endpoint": "https://nyc3.digitaloceanspaces.com", "region": "us-east-1"}
-    with pytest.raises(PolicyError, match="is in nyc3"):
-        planning.check_policy(load(LOCAL | {"storage": spaces}))
+    with refused_by("regions", "nyc3"):
+        check_policy(load(LOCAL | {"storage": spaces}))
     monkeypatch.setenv("AWS_REGION", "us-east-1")
     silent = {"url": f"s3://{minio.new_bucket()}", "endpoint": minio.endpoint}
-    with pytest.raises(PolicyError, match="is not known"):
-        planning.plan(load(LOCAL | {"storage": silent}))
-    notes = planning.plan(load(LOCAL | {"storage": silent | {"region": "fra1"}})).notes
+    with refused_by("regions", "not known"):
+        make_plan(load(LOCAL | {"storage": silent}))
+    notes = make_plan(load(LOCAL | {"storage": silent | {"region": "fra1"}})).notes
     assert "on trust" in notes[0] and "your own machine" in notes[1]
 
 
@@ -129,21 +140,21 @@ def test_a_command_exits_2_and_creates_nothing(command, workdir, home, capsys):
 
 def test_the_python_api_refuses_too(home):
     rules("strict.yaml", max_price=0)
-    with pytest.raises(PolicyError, match=r"local costs \$2.0000 an hour"):
+    with refused_by("max_price", "$2.0000"):
         dayfly.stacks.run(LOCAL, policy="strict.yaml")
     assert not home.exists()
 
 
 def test_a_sweep_is_judged_at_every_point_and_as_a_whole():
     rules(max_price=3, max_budget=5)
-    with pytest.raises(PolicyError, match=r"max_price: 3.*at the point options.local.rate=4"):
-        points.plan(LOCAL, ["options.local.rate=1,4"])
-    assert points.plan(LOCAL, ["env.A=1,2"]).points[1].plan.policies
-    with pytest.raises(PolicyError, match=r"the sweep's worst case is \$6.0000"):
-        points.plan(LOCAL, ["env.A=1,2,3"])
-    with pytest.raises(PolicyError, match=r"--budget is \$6"):
-        points.plan(LOCAL, ["env.A=1,2"], budget=Decimal(6))
-    assert points.plan(LOCAL, ["env.A=1,2,3"], {"limits.duration": "9h"}, budget=Decimal(5)).budget == 5
+    with refused_by("max_price", "options.local.rate=4"):
+        plan_sweep(LOCAL, ["options.local.rate=1,4"])
+    assert plan_sweep(LOCAL, ["env.A=1,2"]).points[1].plan.policies
+    with refused_by("max_budget", "$6.0000"):
+        plan_sweep(LOCAL, ["env.A=1,2,3"])
+    with refused_by("max_budget", "--budget"):
+        plan_sweep(LOCAL, ["env.A=1,2"], budget=Decimal(6))
+    assert plan_sweep(LOCAL, ["env.A=1,2,3"], {"limits.duration": "9h"}, budget=Decimal(5)).budget == 5
 
 
 def test_a_run_with_no_budget_of_its_own_is_held_to_the_policys():
@@ -162,14 +173,14 @@ def test_a_resumed_run_is_bound_by_the_recorded_policy_and_by_todays(workdir):
     assert old.watch().reason == "job_failed"
     (workdir / NAME).unlink()
     dearer = {"options.local.rate": 4}
-    with pytest.raises(PolicyError, match="max_price: 3.*as recorded with the run"):
-        resuming.plan(old.record, dearer)
+    with refused_by("max_price", "--policy"):
+        resume.plan_resume(old.record, dearer)
     rules("looser.yaml", max_price=4)
-    assert resuming.plan(old.record, dearer, "looser.yaml").cost.hourly_usd == 4
+    assert resume.plan_resume(old.record, dearer, "looser.yaml").cost.hourly_usd == 4
     rules(require_tags=["team"])
-    with pytest.raises(PolicyError, match="require_tags"):
-        resuming.plan(old.record, {})
-    assert len(resuming.plan(old.record, {"tags.team": "ml"}).policies) == 2
+    with refused_by("require_tags"):
+        resume.plan_resume(old.record, {})
+    assert len(resume.plan_resume(old.record, {"tags.team": "ml"}).policies) == 2
 
 
 def test_a_new_rule_stops_the_components_next_run_but_not_its_open_one(workdir, tmp_path, home):

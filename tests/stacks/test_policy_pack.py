@@ -8,17 +8,17 @@ import pytest
 from dayfly.record.formats import Owner
 from dayfly.spec.load import load
 from dayfly.spec.policy import NAME
-from dayfly.stacks import planning
 from dayfly.stacks.policy_pack import violations
-from dayfly.stacks.resources import Request
+from dayfly.stacks.prepare.plan import review_plan
+from dayfly.stacks.resources import RunRequest
 from tests.harness import dayfly
 
 
 def test_the_pack_judges_every_fallback_and_never_passes_for_want_of_rules(workdir):
     job = {"gpu": "L4", "storage": {"url": "s3://b", "region": "us-east-1"}, "run": "true"}
-    plan = planning.review(load(job), offline=True)
+    plan = review_plan(load(job), offline=True)
     owner = Owner(project="p", stack="s", name="job")
-    request = Request(spec=plan.spec, offers=plan.offers, owner=owner).model_dump_json()
+    request = RunRequest(spec=plan.spec, offers=plan.offers, owner=owner).model_dump_json()
     assert plan.offers[0].hourly_usd < 0.83 and violations(request, {"max_price": 5.0}) == []
     (dearer,) = violations(request, {"max_price": 0.83})
     assert "against `max_price: 0.83` (--policy-pack-config)" in dearer

@@ -18,7 +18,7 @@ from dayfly.record import formats
 from dayfly.record.run_record import CLOSED, RUN
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.stacks.reaping import reap
+from dayfly.stacks.commands.reap import reap
 from dayfly.stacks.reporter import Clock
 from tests.harness import Heard, Rehearsal, wait_for
 
@@ -46,60 +46,64 @@ def started(job=ENDLESS):
     return run
 
 
-def sighting(run):
-    return LocalInventory().look(run.intent)
+def observed(run):
+    return LocalInventory().status_of(run.request)
 
 
 def lose(run):
-    os.killpg(int(sighting(run).id), signal.SIGKILL)
-    wait_for(lambda: sighting(run).state != "running")
+    os.killpg(int(observed(run).id), signal.SIGKILL)
+    wait_for(lambda: observed(run).state != "running")
 
 
 def verdicts(lines):
     return [(line.verdict, line.kind) for line in lines]
 
 
+@pytest.mark.slow
 def test_an_ended_run_is_finished_and_a_healthy_one_is_not_touched():
     healthy, ended = started(), started(ENDLESS | {"run": "echo ready"})
-    wait_for(lambda: sighting(ended).state != "running")
+    wait_for(lambda: observed(ended).state != "running")
     expected = {healthy.record.run_id: "left", ended.record.run_id: "would remove"}
     before = sorted(meta["path"] for meta in ended.record.store.objects(ended.record.key("")))
     assert {line.run_id: line.verdict for line in ended.reap(dry_run=True)} == expected
     assert sorted(meta["path"] for meta in ended.record.store.objects(ended.record.key(""))) == before
     assert {line.run_id: line.verdict for line in ended.reap()} == expected | {ended.record.run_id: "removed"}
-    assert (ended.status().status, sighting(ended), ended.stack.resources) == ("succeeded", None, [])
-    assert (healthy.status().status, sighting(healthy).state) == ("running", "running")
+    assert (ended.status().status, observed(ended), ended.stack.resources) == ("succeeded", None, [])
+    assert (healthy.status().status, observed(healthy).state) == ("running", "running")
 
 
+@pytest.mark.slow
 def test_a_run_that_waits_to_be_resumed_loses_only_its_dead_machine_and_one_step_relaunches_it():
     run = started()
     lose(run)
     assert verdicts(run.reap(clock=Later(minutes=50))) == [("removed", "machine"), ("left", "run")]
     assert verdicts(run.reap(clock=Later(days=9))) == [("left", "run")]
-    assert (run.status().status, sighting(run)) == ("interrupted", None)
+    assert (run.status().status, observed(run)) == ("interrupted", None)
     assert [attempt.reason for attempt in run.lifecycle().step().attempts] == ["machine_lost", None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", ["gone", "damaged"])
 def test_with_no_readable_record_a_machine_goes_only_when_it_is_overdue(record, home):
     run = started()
-    intent, folder = run.intent, home / "storage"
-    os.killpg(int(sighting(run).id), signal.SIGSTOP)  # so that it writes no more, and misses its deadline
+    request, folder = run.request, home / "storage"
+    os.killpg(int(observed(run).id), signal.SIGSTOP)  # so that it writes no more, and misses its deadline
     shutil.rmtree(folder) if record == "gone" else run.record.store.put(run.record.key(RUN), b"{")
     damage = [("failed", "run")] * (record == "damaged")
     assert verdicts(run.reap()) == [*damage, ("left", "machine")]
     leak = run.reap(dry_run=True, clock=Later(hours=2))[-1]
     assert (leak.verdict, leak.run_id, leak.hourly_usd) == ("would remove", run.record.run_id, Decimal("2.5"))
-    assert LocalInventory().look(intent).state == "running"
+    assert LocalInventory().status_of(request).state == "running"
     assert verdicts(run.reap(clock=Later(hours=2))) == [*damage, ("removed", "machine")]
     assert not list(home.glob("machines/*"))
 
 
+@pytest.mark.slow
 def test_another_installations_overdue_machine_is_left_alone(tmp_path):
     theirs, ours = started(ENDLESS | {"storage": str(tmp_path / "theirs")}), Rehearsal(ENDLESS)
     ours.destroy()
     assert ours.reap(clock=Later(days=9)) == []
-    assert sighting(theirs).state == "running"
+    assert observed(theirs).state == "running"
 
 
 def test_a_create_under_way_is_left_and_a_launch_that_died_is_cleared_with_its_code(monkeypatch):
@@ -112,16 +116,17 @@ def test_a_create_under_way_is_left_and_a_launch_that_died_is_cleared_with_its_c
     monkeypatch.setattr(machine.InstanceProvider, "create", killed)
     with pytest.raises(Exception, match="RuntimeError"):
         run.engine.up()
-    assert seen == ["it is being launched"] and sighting(run)
-    assert verdicts(run.reap()) == [("removed", "machine"), ("left", "run")] and not sighting(run)
+    assert seen == ["it is being launched"] and observed(run)
+    assert verdicts(run.reap()) == [("removed", "machine"), ("left", "run")] and not observed(run)
     assert verdicts(run.reap(clock=Later(hours=1))) == [("removed", "run")]
-    assert run.record.has(CLOSED) and not sighting(run)
+    assert run.record.has(CLOSED) and not observed(run)
     assert not list(run.record.store.objects(run.record.key("code")))
 
 
+@pytest.mark.slow
 def test_a_machine_that_appears_after_its_run_was_closed_is_removed_at_once(home, tmp_path):
     run = started()
-    folder = home / "machines" / run.intent.name
+    folder = home / "machines" / run.request.name
     tags = (folder / "tags.json").read_text()
     run.destroy()
     folder.mkdir()
@@ -129,6 +134,7 @@ def test_a_machine_that_appears_after_its_run_was_closed_is_removed_at_once(home
     assert verdicts(run.reap()) == [("removed", "machine")] and not folder.exists()
 
 
+@pytest.mark.slow
 def test_a_machine_that_died_while_storing_its_outputs_keeps_them(home):
     run = Rehearsal(ENDLESS | {"run": "echo precious >$DAYFLY_OUTPUT_DIR/model"})
     run.record.store.put(run.record.key("attempts/1/artifacts"), b"a file where the folder must go")
@@ -143,7 +149,7 @@ def test_a_provider_that_this_storage_has_used_is_never_skipped_for_its_credenti
     def refuse(*_):
         raise UsageError("the key has expired")
 
-    monkeypatch.setattr(LocalInventory, "survey", refuse)
+    monkeypatch.setattr(LocalInventory, "find_all", refuse)
     store, heard = Store(Location(url=str(tmp_path))), Heard()
     assert reap(store, heard) == [] and heard.notes == ["skipped local: the key has expired"]
     store.put("providers/local", b"")
@@ -160,7 +166,7 @@ def test_a_provider_that_cannot_be_asked_is_exit_5_and_never_nothing_to_reap(mon
     def refuse(*_):
         raise ProviderError("connection refused")
 
-    monkeypatch.setattr(LocalInventory, "survey", refuse)
+    monkeypatch.setattr(LocalInventory, "find_all", refuse)
     with pytest.raises(SystemExit, match="5"):
         main(["reap", "--json"])
     (line,) = json.loads(capsys.readouterr().out)

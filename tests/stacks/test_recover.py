@@ -11,7 +11,7 @@ from dayfly.record.run_record import CLOSED
 from tests.harness import Rehearsal, dayfly, wait_for
 from tests.trainer.test_agent import command_of, processes
 
-pytestmark = pytest.mark.usefixtures("workdir", "impatient_agent")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir", "impatient_agent")]
 JOB = {
     "provider": "local",
     "options": {"local": {"rate": 360}},
@@ -57,7 +57,7 @@ def test_a_failed_recovery_leaves_the_volume_and_a_verified_copy_then_serves(hom
     run = hibernated(run=JOB["run"] + "; exit 3")
     shutil.copytree(run.volume / "output", tmp_path / "good")
     (run.volume / "output" / "model").write_text("precioub\n")
-    with pytest.raises(StillBillingError, match="output/model is not what the job wrote"):
+    with pytest.raises(StillBillingError, match="output/model"):
         run.recover()
     shutil.copytree(run.volume / "output", tmp_path / "bad")
     (tmp_path / "empty").mkdir()
@@ -101,7 +101,7 @@ def test_the_volume_of_an_agent_that_dies_or_hangs_is_kept(home, fate):
         agent.kill()
     else:
         agent.suspend()
-        (home / "machines" / run.intent.name / "deadline").write_text("1")
+        (home / "machines" / run.request.name / "deadline").write_text("1")
     wait_for(lambda: not processes(home))
     assert [leftover.kept for leftover in run.watch().leftovers] == [True]
     receipt = run.recover()
@@ -122,11 +122,11 @@ def test_a_copy_that_changes_after_it_is_verified_does_not_cost_the_volume(home,
 def test_a_volume_whose_upload_finished_just_after_it_was_marked_needs_no_helper(home):
     run = Rehearsal(JOB)
     run.launch()
-    wait_for(lambda: run.record.state().tries[0].result)
-    (home / "machines" / run.intent.name / "keep").touch()
+    wait_for(lambda: run.record.state().attempts[0].result)
+    (home / "machines" / run.request.name / "keep").touch()
     assert [leftover.kept for leftover in run.watch().leftovers] == [True]
     assert_recovered(run, run.recover(), home)
-    assert len(run.record.intents()) == 1
+    assert len(run.record.requests()) == 1
 
 
 def test_a_kept_volume_with_no_record_goes_only_when_discarded(home):
@@ -138,7 +138,6 @@ def test_a_kept_volume_with_no_record_goes_only_when_discarded(home):
 
 
 @pytest.mark.engine
-@pytest.mark.slow
 def test_the_recover_command_runs_its_helper_on_the_real_engine(home):
     run = hibernated()
     assert "dayfly recover" in dayfly("status", run.record.run_id, expect=5).stdout

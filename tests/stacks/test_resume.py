@@ -8,11 +8,12 @@ from dayfly.record.run_record import CLOSED, RUN, RunRecord
 from dayfly.record.snapshots import index, trees
 from dayfly.record.store import Store
 from dayfly.spec.model import Hooks, Location
-from dayfly.stacks import freeing, launching, resuming
-from dayfly.stacks.lifecycle import Lifecycle
+from dayfly.stacks.commands import resume, rm
+from dayfly.stacks.runs import start
+from dayfly.stacks.runs.loop import Lifecycle
 from tests.harness import Heard, InProcess, Rehearsal, dayfly, log_of, wait_for
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
 SCRIPT = """
 cd $DAYFLY_CHECKPOINT_DIR
 if [ -z "$(ls)" ]; then
@@ -58,7 +59,7 @@ def old(failed_once, tmp_path_factory, tmp_path, workdir):
 
 
 def opened(old, **overrides):
-    return launching.open_run(resuming.plan(old, overrides).preflight(), None, False, Heard())
+    return start.open_run(resume.plan_resume(old, overrides).preflight(), None, False, Heard())
 
 
 def contents(record):
@@ -85,7 +86,7 @@ def test_an_older_snapshot_can_be_fetched_and_resumed(old, tmp_path):
     assert "It keeps 1, 2." in dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 3, expect=2).stderr
     fetched = dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 1, "--json").json["files"]
     assert fetched == [str(tmp_path / "out" / "checkpoints" / "step-1")]
-    new = launching.open_run(resuming.plan(old, {}, snapshot=1).preflight(), None, False, Heard())
+    new = start.open_run(resume.plan_resume(old, {}, snapshot=1).preflight(), None, False, Heard())
     (artifact,) = Lifecycle(new, Heard(), InProcess(new)).watch().artifacts
     assert Path(artifact.url).read_text() == "one\ninput\n3.10\n"
 
@@ -93,7 +94,7 @@ def test_an_older_snapshot_can_be_fetched_and_resumed(old, tmp_path):
 def test_a_new_run_in_a_bucket_needs_nothing_of_the_old_record(old, minio):
     bucket = f"s3://{minio.new_bucket()}"
     new = opened(old, **{"storage": bucket, "storage.endpoint": minio.endpoint})
-    freeing.remove(old)
+    rm.remove(old)
     (artifact,) = Lifecycle(new, Heard(), InProcess(new)).watch().artifacts
     assert new.store.get(artifact.url.removeprefix(f"{bucket}/")) == b"one\ntwo\ninput\n3.10\n", log_of(new)
 
@@ -124,7 +125,7 @@ def test_a_damaged_snapshot_is_left_behind_and_with_none_whole_no_run_is_opened(
 )
 def test_a_change_that_cannot_work_is_refused(old, overrides, says):
     with pytest.raises(UsageError, match=says):
-        resuming.plan(old, overrides)
+        resume.plan_resume(old, overrides)
 
 
 def test_a_hook_that_this_computer_never_approved_is_not_taken_over(old):
@@ -132,19 +133,19 @@ def test_a_hook_that_this_computer_never_approved_is_not_taken_over(old):
     old.write(RUN, old.run.model_copy(update={"spec": spec}))
     changed = RunRecord(old.store, old.run_id)
     with pytest.raises(UsageError, match="before_launch hook"):
-        resuming.plan(changed, {})
-    assert resuming.plan(changed, {"hooks.before_launch": "true"}).spec.hooks.before_launch == "true"
+        resume.plan_resume(changed, {})
+    assert resume.plan_resume(changed, {"hooks.before_launch": "true"}).spec.hooks.before_launch == "true"
 
 
 def test_a_run_must_be_over_and_have_a_snapshot(old):
     old.store.delete(old.key(CLOSED))
-    with pytest.raises(UsageError, match="has ended but is still open"):
-        resuming.plan(old, {})
+    with pytest.raises(UsageError, match="dayfly destroy .* first"):
+        resume.plan_resume(old, {})
     job = Rehearsal({"provider": "local", "run": "echo ready; sleep 600"})
     job.launch()
     wait_for(lambda: "ready" in job.log())
     with pytest.raises(UsageError, match=r"is still open \(running\)"):
-        resuming.plan(job.record, {})
+        resume.plan_resume(job.record, {})
     job.destroy()
     with pytest.raises(UsageError, match="has no snapshot"):
-        resuming.plan(job.record, {})
+        resume.plan_resume(job.record, {})

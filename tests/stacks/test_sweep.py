@@ -8,16 +8,18 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.cli import main, sweep_view
+from dayfly.cli import main
+from dayfly.cli.views import sweep
 from dayfly.components.local import offers as local_offers
 from dayfly.errors import StoreError, UsageError
 from dayfly.plan.sweep import exit_code
-from dayfly.record import names
+from dayfly.record import run_ids
 from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.stacks.lifecycle import Lifecycle
-from dayfly.stacks.sweeping import points, running
+from dayfly.stacks.commands.sweep.plan import plan_sweep
+from dayfly.stacks.commands.sweep.run import Sweep, SweepReporter
+from dayfly.stacks.runs.loop import Lifecycle
 from tests.harness import SAVE_ON_TERM, InProcess, log_of, start_dayfly, wait_for
 
 REPORT = 'echo "{\\"loss\\": $LR}" >>$DAYFLY_METRICS_FILE'
@@ -47,7 +49,9 @@ def store(home, workdir):
 @pytest.fixture
 def command(workdir, monkeypatch, capsys):
     """The command line, in this process."""
-    monkeypatch.setattr(running, "Sweep", functools.partial(running.Sweep, lifecycle_of=in_process))
+    monkeypatch.setattr(
+        "dayfly.stacks.commands.sweep.run.Sweep", functools.partial(Sweep, lifecycle_of=in_process)
+    )
 
     def call(spec, *arguments):
         (workdir / "job.json").write_text(json.dumps(spec))
@@ -65,7 +69,7 @@ class Scripted:
         self.change, self.record, self.reporter = change, record, reporter
 
     def watch(self):
-        return self.change(self, in_process(self.record, self.reporter)._standing())
+        return self.change(self, in_process(self.record, self.reporter)._current_receipt())
 
 
 def costing(usd, **changes):
@@ -77,9 +81,10 @@ def costing(usd, **changes):
 
 
 def swept(plan, change):
-    return running.Sweep(plan, running.SweepReporter(), functools.partial(Scripted, change)).run()
+    return Sweep(plan, SweepReporter(), functools.partial(Scripted, change)).run()
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_its_runs_and_gives_all_the_same_files(command, store, workdir, tmp_path, monkeypatch):
     (code := workdir / "code.txt").write_text("old code\n")
     (data := tmp_path / "data.txt").write_text("old data\n")
@@ -103,14 +108,14 @@ def test_a_sweep_ranks_its_runs_and_gives_all_the_same_files(command, store, wor
         assert record.run.spec.limits.budget == Decimal(run["budget_usd"]) < 40
         assert run["receipt"]["tags"] == {"sweep": "s"}
     assert len(uploads) == 3  # dayfly, the workdir and the input
-    assert not names.open_runs(store)
+    assert not run_ids.open_runs(store)
     assert not list(store.objects("sweeps"))
     status, _, err = command(spec, "--grid", *GRID)
     assert (status, "there is already a run `s-1`" in err) == (2, True)
 
 
 def test_what_a_run_leaves_goes_to_the_next_until_none_can_be_paid_for(store):
-    plan = points.plan(job(), ["env.N=1,2,3,4"], budget=Decimal("6.2"))
+    plan = plan_sweep(job(), ["env.N=1,2,3,4"], budget=Decimal("6.2"))
     rows, margin = swept(plan, costing(2)), plan.points[0].claim.margin
     assert [row.budget_usd + margin for row in rows[:3]] == [Decimal(n) for n in ("6.2", "4.2", "2.2")]
     assert (rows[3].status, rows[3].reason, exit_code(rows)) == ("not_run", "budget_exceeded", 4)
@@ -124,7 +129,7 @@ def test_the_limits_that_live_runs_have_frozen_fit_the_budget(store):
         together.wait()
         return costing(0)(run, receipt)
 
-    plan = points.plan(job(limits={"budget": 50}), GRID, budget=Decimal(9), parallel=3)
+    plan = plan_sweep(job(limits={"budget": 50}), GRID, budget=Decimal(9), parallel=3)
     rows = swept(plan, meet)
     frozen = [RunRecord(store, row.run_id).run.spec.limits.budget for row in rows]
     assert [share + plan.points[0].claim.margin for share in frozen] == [3, 3, 3]
@@ -135,10 +140,11 @@ def test_no_run_starts_after_one_that_may_still_bill(store, error):
     def lose(_run, _receipt):
         raise error
 
-    rows = swept(points.plan(job(), GRID), lose)
+    rows = swept(plan_sweep(job(), GRID), lose)
     assert ([row.status for row in rows], exit_code(rows)) == (["unknown", "not_run", "not_run"], 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("usd", ["9.9", "11"])
 def test_a_bill_that_leaves_the_others_no_money_cancels_them(store, usd):
     def overspend(run, receipt):
@@ -147,7 +153,7 @@ def test_a_bill_that_leaves_the_others_no_money_cancels_them(store, usd):
         assert run.cancel.wait(60)
         return costing(0, status="cancelled")(run, receipt)
 
-    rows = swept(points.plan(job(), GRID, name="s", budget=Decimal(10), parallel=2), overspend)
+    rows = swept(plan_sweep(job(), GRID, name="s", budget=Decimal(10), parallel=2), overspend)
     assert [(row.status, row.reason) for row in rows[1:]] == [
         ("cancelled", "budget_exceeded"),
         ("not_run", "budget_exceeded"),
@@ -156,11 +162,11 @@ def test_a_bill_that_leaves_the_others_no_money_cancels_them(store, usd):
 
 
 def test_a_cancel_during_the_upload_leaves_nothing(store):
-    class Impatient(running.SweepReporter):
+    class Impatient(SweepReporter):
         def moved(self, count):
             one.cancel.set()
 
-    one = running.Sweep(points.plan(job(), GRID), Impatient(), in_process)
+    one = Sweep(plan_sweep(job(), GRID), Impatient(), in_process)
     assert exit_code(one.run()) == 130
     assert not list(store.objects(""))
 
@@ -168,7 +174,7 @@ def test_a_cancel_during_the_upload_leaves_nothing(store):
 def test_a_grid_of_inputs_gives_each_run_its_own(store, tmp_path):
     for name in "ab":
         (tmp_path / name).write_text(name)
-    plan = points.plan(job(), [f"inputs.data={tmp_path}/a,{tmp_path}/b", "options.local.rate=1,2"], name="s")
+    plan = plan_sweep(job(), [f"inputs.data={tmp_path}/a,{tmp_path}/b", "options.local.rate=1,2"], name="s")
     assert [point.plan.cost.hourly_usd for point in plan.points] == [1, 2, 1, 2]
     swept(plan, costing(0))
     assert [store.get(f"runs/s-{n}/inputs/data/data") for n in (1, 2, 3, 4)] == [b"a", b"a", b"b", b"b"]
@@ -196,8 +202,8 @@ def test_a_budget_is_refused_where_a_machine_cannot_end_its_bill(store, monkeypa
     offer = local_offers.Offer
     monkeypatch.setattr(local_offers, "Offer", lambda **fields: offer(**fields, ends_itself=False))
     with pytest.raises(UsageError, match="--allow-unattended"):
-        points.plan(job(), GRID, budget=Decimal(5))
-    assert points.plan(job(), GRID, budget=Decimal(5), allow_unattended=True).worst_case_usd is None
+        plan_sweep(job(), GRID, budget=Decimal(5))
+    assert plan_sweep(job(), GRID, budget=Decimal(5), allow_unattended=True).worst_case_usd is None
 
 
 def test_the_budget_sets_aside_the_traffic_that_the_job_expects(store, monkeypatch):
@@ -205,7 +211,7 @@ def test_the_budget_sets_aside_the_traffic_that_the_job_expects(store, monkeypat
     monkeypatch.setattr(local_offers, "Offer", lambda **fields: offer(**fields, egress_usd_gb=1))
 
     def margins(**flags):
-        plan = points.plan(job(), ["estimate.outputs=1GB,40GB"], **flags)
+        plan = plan_sweep(job(), ["estimate.outputs=1GB,40GB"], **flags)
         return [int(point.claim.margin) for point in plan.points]
 
     assert (margins(), margins(egress_gb=2)) == ([10, 40], [2, 2])
@@ -221,19 +227,19 @@ def test_a_stale_price_is_flagged(command, monkeypatch, form, said):
 
 
 def test_the_users_text_stays_text(store, capsys, monkeypatch):
-    monkeypatch.setattr(sweep_view.flags, "json", False)
-    plan = points.plan(job(), ["env.A==1+1,[red]\x1b[2Jx"], name="s")
+    monkeypatch.setattr(sweep.flags, "json", False)
+    plan = plan_sweep(job(), ["env.A==1+1,[red]\x1b[2Jx"], name="s")
     rows = swept(plan, costing(1, metrics={"gain": -2.0}))
-    sweep_view.results(plan, rows, "gain", "max", as_csv=True)
+    sweep.print_results(plan, rows, "gain", "max", as_csv=True)
     assert list(csv.reader(capsys.readouterr().out.splitlines()))[:2] == [
         ["rank", "run_id", "env.A", "status", "reason", "gain", "usd"],
         ["1", "s-1", "'=1+1", "succeeded", "", "-2.0", "1"],
     ]
-    sweep_view.results(plan, rows, "gian", "max", as_csv=False)
+    sweep.print_results(plan, rows, "gian", "max", as_csv=False)
     assert "Did you mean `gain`?" in capsys.readouterr().out
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with sweep_view.Board(plan, "gain", aside=False) as board:
+    with sweep.Board(plan, "gain", to_stderr=False) as board:
         board.rows(rows)
     drawn = capsys.readouterr().out
     assert "POINT" in drawn
@@ -258,7 +264,7 @@ def test_ctrl_c_tears_every_run_down_and_starts_no_more(store, workdir, home, tm
         (None, "not_run"),
     ]
     assert all(run["receipt"]["artifacts"][0]["path"] == "saved" for run in runs[:2])
-    assert not names.open_runs(store)
+    assert not run_ids.open_runs(store)
     assert not list(store.objects("sweeps"))
     assert not list(home.glob("machines/*/"))
     assert not list(home.glob("state/.pulumi/stacks/*/*.json"))

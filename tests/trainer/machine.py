@@ -3,43 +3,53 @@
 import os
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 from dayfly.record import formats
-from dayfly.record.formats import Intent
-from dayfly.record.run_record import INTENT, RUN, RunRecord, in_slot
+from dayfly.record.formats import AttemptRequest
+from dayfly.record.run_record import REQUEST, RUN, RunRecord, attempt_key
 from dayfly.record.snapshots import index
 from dayfly.record.snapshots.trees import AREAS
 from dayfly.record.store import Store
 from dayfly.spec.model import JobSpec, Location
-from dayfly.trainer.agent import job_processes, retries, staging
-from dayfly.trainer.agent.journal import Journal
-from dayfly.trainer.agent.snapshots import changes, observer, taker, watcher
-from dayfly.trainer.agent.snapshots.snapshots import Snapshots
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.job import processes
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.parameters import Clock, Thresholds
+from dayfly.trainer.agent.snapshots.manager import Snapshots
+from dayfly.trainer.agent.telemetry.journal import Journal
 from tests.tools import ROOT
 
 OLD = RunRecord(Store(Location(url=str(ROOT / "tests" / "record" / "format_1"))), "stored")
 TICK = 0.25
 
 
+class FakeClock(Clock):
+    """It moves only when the test sets `now`, or when the agent sleeps."""
+
+    def __init__(self, epoch=0.0):
+        self.now, self.epoch = 0.0, epoch
+
+    def monotonic(self):
+        return self.now
+
+    def wall(self):
+        return self.epoch + self.now
+
+    def thread_time(self):
+        return 0
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
 class Run:
     def __init__(self, folder, monkeypatch):
-        self.folder, self.now, self.open_files = folder, 0.0, []
-        self.epoch = time.time() - 10 * 86400
+        self.folder, self.open_files = folder, []
+        self.clock, self.thresholds = FakeClock(time.time() - 10 * 86400), Thresholds()
         self.record = RunRecord(Store(Location(url=str(folder / "store"))), "run")
         self.configure()
-        clock = SimpleNamespace(
-            monotonic=lambda: self.now,
-            time=lambda: self.epoch + self.now,
-            thread_time=lambda: 0,
-            sleep=self._pass,
-        )
-        for module in (changes, observer, taker, watcher, retries, staging):
-            monkeypatch.setattr(module, "time", clock)
-        monkeypatch.setattr(job_processes, "_of_job", lambda _: [])
-        monkeypatch.setattr(job_processes, "await_sigterm", lambda _: None)
-        monkeypatch.setattr(job_processes, "open_for_writing", self._open_inodes)
+        monkeypatch.setattr(processes, "_of_job", lambda _: [])
+        monkeypatch.setattr(processes, "await_sigterm", lambda _: None)
+        monkeypatch.setattr(processes, "open_for_writing", self._open_inodes)
 
     def configure(self, **fields):
         spec = JobSpec.model_validate(OLD.run.spec.model_dump(exclude_defaults=True) | fields)
@@ -48,7 +58,7 @@ class Run:
 
     def boot(self, by_setup=(), secrets=()):
         self.open_files = []
-        return Machine(self, dict(by_setup), secrets)
+        return BootedMachine(self, dict(by_setup), secrets)
 
     @property
     def snapshots(self):
@@ -64,29 +74,28 @@ class Run:
     def stored(self):
         return sorted(path.read_text() for path in self.objects)
 
-    def _pass(self, seconds):
-        self.now += seconds
-
     def _open_inodes(self, _):
         return {os.fstat(file.fileno()).st_ino for file in self.open_files if not file.closed}
 
 
-class Machine:
+class BootedMachine:
     def __init__(self, run, by_setup, secrets):
         self.run, record = run, run.record
-        self.slot = len(record.intents()) + 1
-        intent = OLD.read(in_slot(1, INTENT), Intent).model_copy(update={"slot": self.slot})
-        record.write(in_slot(self.slot, INTENT), intent)
-        self.volume = Volume(run.folder / f"machine-{self.slot}")
+        self.attempt_id = len(record.requests()) + 1
+        request = OLD.read(attempt_key(1, REQUEST), AttemptRequest).model_copy(
+            update={"attempt_id": self.attempt_id}
+        )
+        record.write(attempt_key(self.attempt_id, REQUEST), request)
+        self.volume = Machine(run.folder / f"machine-{self.attempt_id}", run.clock, thresholds=run.thresholds)
         self.root = self.volume.root
         for area in AREAS:
             (self.root / area).mkdir(parents=True)
-        self.journal = Journal(record, self.slot, self.volume, formats.now)
+        self.journal = Journal(record, self.attempt_id, self.volume, formats.now)
         self.snapshots = Snapshots(record, self.volume, self.journal)
         self.snapshots.secrets = secrets
         self.snapshots.stage()
         self.write(by_setup)
-        self.taker = self.snapshots.after_setup()
+        self.snapshotter = self.snapshots.after_setup()
 
     def write(self, files):
         """None deletes, and `->` begins a link's target."""
@@ -115,33 +124,33 @@ class Machine:
     def rest(self, seconds, meanwhile=lambda: None):
         for _ in range(round(seconds / TICK)):
             meanwhile()
-            self.taker.observer.look()
-            self.taker.take_if_due()
-            self.run.now += TICK
+            self.snapshotter.schedule.scan()
+            self.snapshotter.take_if_due()
+            self.run.clock.now += TICK
 
     def save(self, files):
         self.write(files)
         self.rest(10)
 
-    def stop(self, patience=5):
-        self.taker.observer.signal(lambda: None, patience, lambda: True)
+    def stop(self, timeout=5):
+        self.snapshotter.schedule.signal(lambda: None, timeout, lambda: True)
 
     def end(self, code=0):
         for file in self.run.open_files:
             file.close()
-        self.taker.end(code, has_succeeded=code == 0)
-        self.taker.flush({})
+        self.snapshotter.end(code, has_succeeded=code == 0)
+        self.snapshotter.flush({})
 
     def fail(self, output=b""):
         """What the job is started from next, if anything."""
         self.journal.last_output = output
-        self.taker.end(1, has_succeeded=False)
+        self.snapshotter.end(1, has_succeeded=False)
         runs_again = self.snapshots.would_fall_back(True) and self.snapshots.fetch_fallback(lambda: False)
         if self.snapshots.has_failed:
-            self.taker = self.snapshots.after_fallback(runs_again)
+            self.snapshotter = self.snapshots.after_fallback(runs_again)
         if runs_again:
-            return self.snapshots.start.words
-        self.taker.flush({}, failed=self.snapshots.has_failed)
+            return self.snapshots.start.description
+        self.snapshotter.flush({}, failed=self.snapshots.has_failed)
         return None
 
     @property
@@ -153,8 +162,8 @@ class Machine:
         return (self.root / "spool.log").read_text()
 
     def _date(self, path):
-        self.run.now += 0.001
-        os.utime(path, (self.run.epoch + self.run.now,) * 2)
+        self.run.clock.now += 0.001
+        os.utime(path, (self.run.clock.wall(),) * 2)
 
 
 def tree(folder):

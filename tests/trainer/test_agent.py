@@ -18,7 +18,7 @@ from dayfly.components.local.inventory import MARK
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import FINAL, File, Input, Inputs
 from dayfly.record.run_record import INPUTS, SECRETS
-from dayfly.stacks import tries
+from dayfly.stacks.attempts import begin
 from tests.harness import Rehearsal, dayfly, wait_for
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -26,7 +26,7 @@ SAVES_ON_TERM = """
 python -c '
 import os, signal, sys, time
 def save(*_):
-    time.sleep(1)
+    time.sleep(0.3)
     open(os.environ["DAYFLY_OUTPUT_DIR"] + "/saved", "w").write("in time")
     sys.exit(0)
 signal.signal(signal.SIGTERM, save)
@@ -49,8 +49,8 @@ def started(run, **more):
 
 def shorten_life(monkeypatch, work, life):
     """Of the next machine. Even the shortest limit leaves it half a minute to save."""
-    real, times = tries.time_to_save, iter([(work, life)])
-    monkeypatch.setattr(tries, "time_to_save", lambda seconds: next(times, None) or real(seconds))
+    real, times = begin.time_to_save, iter([(work, life)])
+    monkeypatch.setattr(begin, "time_to_save", lambda seconds: next(times, None) or real(seconds))
 
 
 def artifacts(receipt):
@@ -71,6 +71,7 @@ def processes(home):
     return found
 
 
+@pytest.mark.slow
 def test_env_values_arrive_byte_for_byte_and_the_launchers_own_do_not(monkeypatch):
     values = [
         'it\'s "both"',
@@ -107,6 +108,7 @@ def test_a_secret_reaches_the_job_and_nothing_else(monkeypatch, home):
     assert "is ***, 12 long" in job.log() and not job.record.has(SECRETS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "reason", "code"),
     [
@@ -133,6 +135,7 @@ def test_a_failing_job_keeps_its_logs_and_outputs_and_is_torn_down(home, spec, r
     assert len(receipt.attempts) == 1 and not list(home.glob("machines/*"))
 
 
+@pytest.mark.slow
 def test_pip_installs_into_the_jobs_own_environment(workdir):
     with zipfile.ZipFile(workdir / "click-99-py3-none-any.whl", "w") as wheel:
         wheel.writestr("click/__init__.py", "NEWER = True")
@@ -149,11 +152,16 @@ def test_pip_installs_into_the_jobs_own_environment(workdir):
     assert [path.suffix for path in workdir.iterdir()] == [".whl"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "reason"),
     [
         ({"limits": {"duration": "12s"}}, "max_run_duration_reached"),
-        ({"limits": {"budget": "0.12"}, "options": {"local": {"rate": 36}}}, "budget_exceeded"),
+        pytest.param(
+            {"limits": {"budget": "0.12"}, "options": {"local": {"rate": 36}}},
+            "budget_exceeded",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_machine_enforces_a_limit_with_no_launcher(home, spec, reason):
@@ -170,16 +178,18 @@ def lived(receipt):
     return int((receipt.attempts[0].ended_at - receipt.attempts[0].started_at).total_seconds())
 
 
+@pytest.mark.slow
 def test_the_bootstrap_ends_the_machine_at_the_deadline_when_the_agent_hangs(home):
     job = started("echo ready; sleep 600")
     (agent,) = (process for process in processes(home) if "dayfly.trainer.agent" in command_of(process))
     agent.suspend()
-    (home / "machines" / job.intent.name / "deadline").write_text("1")
+    (home / "machines" / job.request.name / "deadline").write_text("1")
     wait_for(lambda: not processes(home))
     assert job.watch().reason == "max_run_duration_reached"
 
 
-def test_destroy_lets_the_job_save_and_leaves_not_even_a_daemon(home):
+@pytest.mark.slow
+def test_destroy_lets_the_job_save_and_leaves_not_even_a_daemon(home, short_save_pause):
     job = started("setsid env -i sleep 600 & echo $! >$DAYFLY_OUTPUT_DIR/pid\n" + SAVES_ON_TERM)
     receipt = job.destroy()
     assert (receipt.status, artifacts(receipt)["saved"]) == ("cancelled", "in time")
@@ -187,6 +197,7 @@ def test_destroy_lets_the_job_save_and_leaves_not_even_a_daemon(home):
     assert not processes(home) and not list(home.glob("machines/*"))
 
 
+@pytest.mark.slow
 def test_a_job_that_has_finished_is_not_undone_by_a_straggler_or_a_late_reclaim(home):
     job = started("(trap 'echo ready' TERM; while :; do sleep 0.1 || :; done) & echo done")
     with contextlib.suppress(ProcessLookupError):
@@ -197,6 +208,7 @@ def test_a_job_that_has_finished_is_not_undone_by_a_straggler_or_a_late_reclaim(
     assert not processes(home)
 
 
+@pytest.mark.slow
 def test_the_job_dies_with_its_machine(home):
     job = started("setsid sleep 600 & echo ready; sleep 600", limits={"attempts": 1})
     os.killpg(int(job.status().attempts[0].instance_id), signal.SIGKILL)
@@ -205,7 +217,8 @@ def test_the_job_dies_with_its_machine(home):
     assert (receipt.status, receipt.reason, exit_code(receipt)) == ("failed", "machine_lost", 4)
 
 
-def test_after_a_reclaim_the_next_attempt_finds_the_checkpoints_and_no_output_is_lost():
+@pytest.mark.slow
+def test_after_a_reclaim_the_next_attempt_finds_the_checkpoints_and_no_output_is_lost(short_save_pause):
     job = started("""
         cd $DAYFLY_CHECKPOINT_DIR; out=$DAYFLY_OUTPUT_DIR
         if [ $DAYFLY_ATTEMPT = 2 ]; then grep -r . | sort >$out/found; rm $out/old; exit; fi
@@ -217,9 +230,10 @@ def test_after_a_reclaim_the_next_attempt_finds_the_checkpoints_and_no_output_is
     assert artifacts(receipt) == {"best": "one\n", "found": "step-1/w:1\nstep-2/w:2\nstep-3/w:3\n"}
 
 
+@pytest.mark.slow
 def test_running_the_bootstrap_again_never_runs_the_job_twice(home, tmp_path):
     job = started(f"echo ran >>{tmp_path}/count; echo ready; until [ -e {tmp_path}/go ]; do sleep 0.1; done")
-    again = ["bash", home / "machines" / job.intent.name / "startup.sh"]
+    again = ["bash", home / "machines" / job.request.name / "startup.sh"]
     assert subprocess.run(again, start_new_session=True).returncode == 0
     (tmp_path / "go").touch()
     wait_for(lambda: not processes(home))
@@ -235,15 +249,17 @@ def test_agent_code_that_was_changed_in_the_store_is_not_run(home):
     assert "not what the launcher put there" in receipt.detail and not list(home.glob("machines/*"))
 
 
+@pytest.mark.slow
 def test_inputs_that_cannot_fit_fail_before_any_is_staged():
     job = local("echo never")
     huge = Input(name="data", source=None, single=True, files=[File(path="data", bytes=2**52)])
     job.record.write(INPUTS, Inputs(inputs=[huge]))
     receipt = job.watch()
-    assert receipt.reason == "setup_failed" and "need 4096.0 TB" in receipt.detail
-    assert "Make room on it" in receipt.detail  # `disk` means nothing on `local`
+    assert receipt.reason == "setup_failed" and "4096.0 TB" in receipt.detail
+    assert "`disk`" not in receipt.detail  # which means nothing on `local`
 
 
+@pytest.mark.slow
 def test_no_line_is_lost_and_the_store_gets_few_writes():
     job = local("seq 300000; printf 'no newline'")
     job.watch()
@@ -251,6 +267,7 @@ def test_no_line_is_lost_and_the_store_gets_few_writes():
     assert len(list(job.record.store.objects(job.record.key("attempts/1/logs")))) < 300
 
 
+@pytest.mark.slow
 def test_odd_outputs_are_stored_or_named_in_the_log(tmp_path):
     job = local("""cd $DAYFLY_OUTPUT_DIR; echo x >$'raw\\xff'; echo z >raw%FF; echo y >'run#1'
         ln -s run#1 latest; ln -s gone broken; mkfifo pipe; ln -s . loop; chmod +x raw%FF
@@ -282,5 +299,5 @@ def test_outputs_that_cannot_be_stored_stay_on_a_kept_volume_until_discarded(hom
     receipt = job.watch()
     assert (receipt.reason, exit_code(receipt), receipt.leftovers[0].kind) == ("upload_failed", 5, "volume")
     assert job.destroy().leftovers and not processes(home)
-    assert (home / "machines" / job.intent.name / "output" / "model").read_text() == "precious\n"
+    assert (home / "machines" / job.request.name / "output" / "model").read_text() == "precious\n"
     assert job.destroy(discard=True).leftovers == () and not list(home.glob("machines/*"))

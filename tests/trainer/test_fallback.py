@@ -3,7 +3,7 @@
 import pytest
 
 from dayfly.record.snapshots import index
-from dayfly.trainer.agent.snapshots.proof import SOON_SECONDS
+from dayfly.trainer.agent.snapshots.fallback import PROBATION_SECONDS
 
 UPLOADED = {"work/code.py": "original", "work/data.zip": "packed"}
 
@@ -68,7 +68,7 @@ def test_a_later_failure_is_the_jobs_own(run, how):
     if how == "has saved":
         machine.write({"work/3": "weights 3"})
     else:
-        run.now += SOON_SECONDS + 1
+        run.clock.now += PROBATION_SECONDS + 1
     assert machine.fail() is None and not machine.snapshots.has_failed
 
 
@@ -104,7 +104,7 @@ def test_a_later_run_goes_on_from_a_failed_try_unless_that_deleted_its_work(run,
 def test_pauses_within_a_long_save_do_not_push_out_the_save_before(run):
     machine = run.boot()
     machine.save({"work/1/all": "whole"})
-    run.now += 600
+    run.clock.now += 600
     for shard in "abc":
         machine.save({f"work/2/{shard}": "part"})
     machine = run.boot()

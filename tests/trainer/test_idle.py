@@ -6,7 +6,8 @@ import types
 import pytest
 
 from dayfly.plan.receipt import exit_code
-from dayfly.trainer.agent import idle
+from dayfly.trainer.agent.job import idle_limit
+from tests.trainer.machine import FakeClock
 from tests.trainer.test_agent import SAVES_ON_TERM, artifacts, local
 
 
@@ -30,17 +31,17 @@ def program(tmp_path, monkeypatch):
     [([0, 0], 60), ([0, 40], 115), ([], 115), ([0], 115), ([0, None], 115)],
     ids=str,
 )
-def test_only_an_unbroken_stretch_in_which_every_gpu_is_seen_idle_counts(monkeypatch, interruption, ends_at):
-    clock, stops, said = types.SimpleNamespace(now=0), [], []
-    monkeypatch.setattr(idle, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    done = types.SimpleNamespace(wait=lambda seconds: setattr(clock, "now", clock.now + seconds))
-    idle.keep_watching(
-        60, 2, lambda: interruption if clock.now == 50 else [0, 0], stops.append, said.append, done
+def test_only_an_unbroken_stretch_in_which_every_gpu_is_seen_idle_counts(interruption, ends_at):
+    clock, stops, said = FakeClock(), [], []
+    done = types.SimpleNamespace(wait=clock.sleep)
+    idle_limit.keep_watching(
+        60, 2, lambda: interruption if clock.now == 50 else [0, 0], stops.append, said.append, done, clock
     )
     assert (clock.now, [stop.reason for stop in stops]) == (ends_at, ["gpu_idle"])
     assert len(said) == (len(interruption) < 2 or None in interruption)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("workdir")
 def test_idle_gpus_end_the_job_but_not_its_setup(program, tmp_path):
     # Busy from the end of setup until the job can take a signal.
@@ -54,5 +55,6 @@ def test_idle_gpus_end_the_job_but_not_its_setup(program, tmp_path):
     assert (receipt.status, receipt.reason, exit_code(receipt)) == ("failed", "gpu_idle", 4)
     assert artifacts(receipt) == {"saved": "in time"} and len(receipt.attempts) == 1
     assert (
-        receipt.usage[0].boot_seconds >= 2 and job.record.state().tries[0].result.activity.idle_seconds >= 1
+        receipt.usage[0].boot_seconds >= 2
+        and job.record.state().attempts[0].result.activity.idle_seconds >= 1
     )

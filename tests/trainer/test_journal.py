@@ -5,8 +5,9 @@ from dayfly.record import formats
 from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent import journal
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.parameters import Thresholds
+from dayfly.trainer.agent.telemetry.journal import Journal
 
 
 def test_the_heartbeat_goes_on_while_a_slow_store_takes_a_backlog_of_logs(tmp_path, monkeypatch):
@@ -18,9 +19,9 @@ def test_the_heartbeat_goes_on_while_a_slow_store_takes_a_backlog_of_logs(tmp_pa
             done.set()
 
     monkeypatch.setattr(record.store, "put", put)
-    monkeypatch.setattr(journal, "_CHUNK_BYTES", 4)
-    monkeypatch.setattr(journal, "time", types.SimpleNamespace(monotonic=lambda: 60 * len(written)))
-    sender = journal.Journal(record, 1, Volume(tmp_path), formats.now)
+    clock = types.SimpleNamespace(monotonic=lambda: 60 * len(written))
+    machine = Machine(tmp_path, clock, thresholds=Thresholds(log_chunk_bytes=4))
+    sender = Journal(record, 1, machine, formats.now)
     sender.append(b"abcdefghij")
     sender.keep_sending(done)
     assert written == ["beat", b"abcd", "beat", b"efgh", "beat", b"ij"]

@@ -15,7 +15,7 @@ from dayfly.components.local.inventory import MARK
 from tests.clouds.kit.server import Response, Server
 from tests.harness import Rehearsal, dayfly, start_dayfly
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
 MB = 2**20
 
 
@@ -63,7 +63,6 @@ def test_a_job_that_exits_at_once_is_torn_down_only_after_its_output_is_verified
 
 
 @pytest.mark.engine
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["folder", "s3"])
 def test_launcher_and_agent_stay_under_300_mb_with_an_artifact_of_a_gigabyte(
     minio, workdir, home, tmp_path, kind

@@ -9,12 +9,12 @@ import pytest
 
 from dayfly.errors import RecordError, StoreError
 from dayfly.record import artifacts, sizes
-from dayfly.record.run_record import in_slot
+from dayfly.record.run_record import attempt_key
 from dayfly.record.snapshots import index, trees, writer
 from dayfly.record.snapshots.ledger import SupersededError
 from dayfly.record.snapshots.trees import Entry
 from dayfly.record.store import Store
-from dayfly.trainer.agent.snapshots import hold, omissions, watcher
+from dayfly.trainer.agent.parameters import Thresholds
 from tests.trainer.machine import tree
 
 MB = 2**20
@@ -81,7 +81,7 @@ def test_a_rewrite_that_keeps_its_size_and_time_is_seen(run):
 
 
 def test_the_order_of_times_survives_a_clock_that_is_ten_minutes_ahead(run):
-    run.epoch += 10 * 86400 + 600
+    run.clock.epoch += 10 * 86400 + 600
     machine = run.boot()
     for step in "12":
         machine.save({f"work/{step}/w": step})
@@ -126,22 +126,22 @@ def test_outputs_chooses_among_the_workdirs_files(run, patterns, kept):
     assert "(not in `outputs`)" in machine.log and "work/x/b" in machine.log and "code.py" not in machine.log
 
 
-def test_a_large_workdir_part_is_stored_with_a_warning_that_names_its_largest_folders(run, monkeypatch):
-    monkeypatch.setattr(omissions, "LARGE_WORKDIR_BYTES", 100)
+def test_a_large_workdir_part_is_stored_with_a_warning_that_names_its_largest_folders(run):
+    run.thresholds = Thresholds(large_workdir_bytes=100)
     machine = run.boot()
     machine.save({"work/data/a/1": "d" * 80, "work/out/m": "m" * 20, "checkpoints/c": "c" * 500})
     assert "WARNING" not in machine.log
     machine.save({"work/data/b/2": "e" * 70})
-    assert "The largest: data (150 B), out (20 B). Choose what is kept with `outputs`" in machine.log
+    assert all(text in machine.log for text in ("WARNING", "data (150 B), out (20 B).", "`outputs`"))
     assert run.boot().files == machine.files
 
 
-def test_past_the_limit_on_files_the_fullest_folder_is_named_and_the_rest_is_kept(run, monkeypatch):
-    monkeypatch.setattr(watcher, "MAX_FILES", 50)
+def test_past_the_limit_on_files_the_fullest_folder_is_named_and_the_rest_is_kept(run):
+    run.thresholds = Thresholds(max_files=50)
     machine = run.boot()
     kept = {"work/out/model": "m", "work/out/config": "c", "work/z": "z"}
     machine.save(kept | {f"work/out/images/{number % 5}/{number}": "i" for number in range(80)})
-    assert "limit of 50 files, so snapshots leave out work/out/images." in machine.log
+    assert all(text in machine.log for text in ("WARNING", "50 files", "work/out/images."))
     assert run.boot().files == kept
 
 
@@ -230,7 +230,7 @@ def test_a_failed_restore_changes_nothing(run, monkeypatch, fault):
     elif fault == "store down":
         monkeypatch.setattr(Store, "stream", lambda *_: (_ for _ in ()).throw(StoreError("down")))
     for name in index.NAMES * (fault == "both indexes damaged"):
-        run.record.store.put(run.record.key(in_slot(1, name)), b"{")
+        run.record.store.put(run.record.key(attempt_key(1, name)), b"{")
     before = tree(Path(run.record.url, "attempts"))
     with pytest.raises(StoreError if fault == "store down" else RecordError):
         run.boot()
@@ -240,10 +240,10 @@ def test_a_failed_restore_changes_nothing(run, monkeypatch, fault):
 
 def test_a_restore_waits_for_a_store_that_is_down_for_minutes(run, monkeypatch):
     run.boot().save({"work/model": "precious"})
-    back_at, real = run.now + 600, Store.stream
+    back_at, real = run.clock.now + 600, Store.stream
 
     def stream(*arguments):
-        if run.now < back_at:
+        if run.clock.now < back_at:
             raise StoreError("down")
         return real(*arguments)
 
@@ -253,7 +253,7 @@ def test_a_restore_waits_for_a_store_that_is_down_for_minutes(run, monkeypatch):
 
 def test_one_damaged_index_costs_nothing(run):
     run.boot().save({"work/model": "one"})
-    run.record.store.put(run.record.key(in_slot(1, index.NAMES[0])), b"{")
+    run.record.store.put(run.record.key(attempt_key(1, index.NAMES[0])), b"{")
     assert run.boot().files == {"work/model": "one"}
 
 
@@ -272,7 +272,7 @@ def test_a_machine_that_dies_at_any_write_leaves_a_whole_snapshot(run, monkeypat
         machine.save({"work/model": "m2", "work/optimizer": "o2"})
     version = "1" if moment <= 3 else "2"
     assert run.boot().files == {"work/model": f"m{version}", "work/optimizer": f"o{version}"}
-    sizes.tidy(run.record, run.record.state())
+    sizes.delete_unused(run.record, run.record.state())
     assert run.stored == [f"m{version}", f"o{version}"]
 
 
@@ -293,10 +293,10 @@ def test_a_late_writer_at_any_point_cannot_damage_its_successor(run, monkeypatch
 def test_a_file_that_is_overwritten_during_its_upload_is_stored_as_it_was_or_not_at_all(
     run, monkeypatch, has_room
 ):
+    if not has_room:
+        run.thresholds = Thresholds(spare_disk_bytes=2**60)
     machine, real, later = run.boot(), Store.write, [{"work/model": "torn"}]
     machine.save({"work/model": "one"})
-    if not has_room:
-        monkeypatch.setattr(hold, "_SPARE_BYTES", 2**60)
 
     def write(*arguments):
         machine.write(later.pop() if later else {})
@@ -310,7 +310,7 @@ def test_a_file_that_is_overwritten_during_its_upload_is_stored_as_it_was_or_not
 
 
 def test_a_save_that_is_deleted_during_its_upload_is_stored_whole(run, monkeypatch):
-    monkeypatch.setattr(hold, "_SPARE_BYTES", 2**60)  # so that nothing is copied
+    run.thresholds = Thresholds(spare_disk_bytes=2**60)  # so that nothing is copied
     machine, files = run.boot(), {f"work/step-1/{number}": str(number) for number in range(40)}
     interpose(monkeypatch, 0, lambda late: late == 0 and shutil.rmtree(machine.root / "work/step-1"))
     machine.save(files)

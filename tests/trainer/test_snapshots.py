@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from dayfly.errors import RecordError
-from dayfly.record.run_record import RESULT, in_slot
+from dayfly.record.run_record import RESULT, attempt_key
 from dayfly.record.snapshots import index, trees
 from tests.harness import dayfly, wait_for
 from tests.trainer.machine import tree
 from tests.trainer.test_agent import artifacts, local, processes, shorten_life
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
 REPORT = """
 cd $DAYFLY_CHECKPOINT_DIR
 if [ $DAYFLY_ATTEMPT = 2 ]; then { grep -R . || :; } | sort >$DAYFLY_OUTPUT_DIR/found; exit; fi
@@ -66,7 +66,6 @@ def test_with_an_empty_output_folder_the_checkpoint_folder_is_delivered_each_fil
     assert artifacts(job.watch()) == {f"checkpoints/{n}": f"{n}\n" for n in range(1, 301)}
 
 
-@pytest.mark.slow
 def test_a_file_that_a_cancel_catches_in_its_rewrite_is_delivered_as_it_was(tmp_path):
     job = local(f"""
         echo whole | tee $DAYFLY_OUTPUT_DIR/best >$'caf\\xe9'; until [ -e {tmp_path}/go ]; do sleep 0.1; done
@@ -83,7 +82,6 @@ def test_a_file_that_a_cancel_catches_in_its_rewrite_is_delivered_as_it_was(tmp_
     }
 
 
-@pytest.mark.slow
 def test_what_is_written_through_a_memory_map_is_not_missed(workdir, tmp_path):
     (workdir / "fill.py").write_text(f"""
 import mmap, os, time
@@ -105,12 +103,12 @@ rows[:] = b"2"
 def test_a_damaged_result_does_not_hide_the_artifacts(tmp_path):
     job = local("echo m >$DAYFLY_OUTPUT_DIR/model; echo w >w")
     job.watch()
-    job.record.store.put(job.record.key(in_slot(1, RESULT)), b"{")
+    job.record.store.put(job.record.key(attempt_key(1, RESULT)), b"{")
     dayfly("fetch", job.record.run_id, tmp_path / "o")
     assert tree(tmp_path / "o") == {"model": "m\n", "workdir/w": "w\n"}
 
 
-def test_after_a_lost_machine_all_is_back_at_the_same_paths(tmp_path, home):
+def test_after_a_lost_machine_all_is_back_at_the_same_paths(tmp_path, home, short_save_pause):
     job = local("""
         out=$DAYFLY_OUTPUT_DIR
         echo "${DAYFLY_RESUMED:-no} $(pwd -P) $out $DAYFLY_CHECKPOINT_DIR" >>$out/lives
@@ -120,7 +118,7 @@ def test_after_a_lost_machine_all_is_back_at_the_same_paths(tmp_path, home):
         sleep 600""")
     job.launch()
     until_stored(job, "checkpoints/latest")
-    wait_for(lambda: job.record.state().tries[0].heartbeat.sent_bytes > 50_000)
+    wait_for(lambda: job.record.state().attempts[0].heartbeat.sent_bytes > 50_000)
     dayfly("fetch", job.record.run_id, tmp_path / "during", "--checkpoints")
     assert (tmp_path / "during" / "latest" / "w").read_text() == "one\n"
     reclaim(job, notice=False)
@@ -132,7 +130,6 @@ def test_after_a_lost_machine_all_is_back_at_the_same_paths(tmp_path, home):
     assert found["found"] == "best\none\n" and not [*home.glob("machines/*"), *home.glob("jobs/*")]
 
 
-@pytest.mark.slow
 def test_a_run_that_ends_with_its_machine_lost_delivers_its_last_snapshot():
     job = local("echo m >$DAYFLY_OUTPUT_DIR/model; echo w >w; sleep 600", limits={"attempts": 1})
     job.launch()
@@ -141,7 +138,6 @@ def test_a_run_that_ends_with_its_machine_lost_delivers_its_last_snapshot():
     assert artifacts(job.watch()) == {"model": "m\n", "workdir/w": "w\n"}
 
 
-@pytest.mark.slow
 def test_rows_and_their_count_stay_in_step_while_the_job_never_rests(workdir):
     (workdir / "predict.py").write_text("""
 import json, os, time
@@ -162,7 +158,6 @@ while done < 100:
     assert job.log().count("from 0\n") == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "first",
     [
@@ -193,7 +188,6 @@ def test_a_run_that_begins_by_making_a_folder_survives_a_reclaim(tmp_path, first
     assert outputs == {"1": "1\n", "2": "2\n", "found": "step-1\n" if saves else ""}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("is_curable", [True, False])
 def test_a_job_that_fails_on_its_restore_falls_back_on_the_same_machine(tmp_path, is_curable):
     job = local(f"""
@@ -222,7 +216,6 @@ def test_a_job_that_fails_on_its_restore_falls_back_on_the_same_machine(tmp_path
         assert [one.number for one in receipt.snapshots] == [1, 2, 3]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second_save", "found"),
     [
@@ -260,7 +253,6 @@ def test_after_a_reclaim_notice_the_successor_finds_the_newest_whole_save(tmp_pa
     assert ("may hold half a save" in job.log()) == (found == "one")
 
 
-@pytest.mark.slow
 def test_a_save_that_outlasts_the_grace_period_is_passed_over():
     job = launched("""
         trap 'exec 3>step-2; echo two >&3; sleep 600' TERM; echo one >step-1; sleep 600 & wait""")
@@ -282,7 +274,6 @@ def test_a_reclaim_during_setup_is_a_reclaim():
     )
 
 
-@pytest.mark.slow
 def test_with_no_whole_snapshot_the_job_does_not_start_afresh_and_the_store_is_untouched(home):
     job = launched("echo precious >model; sleep 600")
     until_stored(job, "checkpoints/model")
@@ -296,11 +287,10 @@ def test_with_no_whole_snapshot_the_job_does_not_start_afresh_and_the_store_is_u
     assert index.read(job.record) == before and path.read_text() == "rotten"
 
 
-@pytest.mark.slow
 def test_a_recovery_stores_the_kept_volumes_checkpoints(tmp_path, monkeypatch):
     shorten_life(monkeypatch, 8, 15)
     job = local("cd $DAYFLY_CHECKPOINT_DIR; for n in 1 2 3; do echo $n >step-$n; done")
-    obstacle = job.record.key(in_slot(1, "checkpoints"))
+    obstacle = job.record.key(attempt_key(1, "checkpoints"))
     job.record.store.put(obstacle, b"a file where the folder must go")
     assert job.watch().reason == "upload_failed"
     job.record.store.delete(obstacle)

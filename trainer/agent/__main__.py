@@ -3,8 +3,8 @@ import sys
 from pathlib import Path
 
 from dayfly.trainer.agent.attempt import main
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.machine import Machine
 
-main(Volume(Path(sys.argv[1])))
+main(Machine.booted(Path(sys.argv[1])))
 sys.stdout.flush()
-os._exit(0)  # an upload that was given up must not keep the machine billing
+os._exit(0)  # an abandoned upload's thread must not keep the machine billing

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import signal
 import threading
-import time
 import traceback
 import uuid
 from collections.abc import Callable
@@ -12,185 +11,182 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from dayfly.errors import DayflyError
-from dayfly.record import formats, sealed
-from dayfly.record.formats import Ending, Intent, Reason, Result
+from dayfly.record import formats, job_secrets
+from dayfly.record.formats import AttemptRequest, Ending, Reason, Result
 from dayfly.record.redact import Redactor
-from dayfly.record.run_record import CLAIM, CLOSED, END, INTENT, RunRecord, in_slot
+from dayfly.record.run_record import CLAIM, CLOSED, END, REQUEST, RunRecord, attempt_key
 from dayfly.record.snapshots.trees import Entry
 from dayfly.record.store import Store
 from dayfly.spec import trial
 from dayfly.spec.model import JobSpec
-from dayfly.trainer.agent import adapter, environment, idle, recovery, staging
-from dayfly.trainer.agent.bench.measuring import Measuring
-from dayfly.trainer.agent.environment import Step
-from dayfly.trainer.agent.health import sampling
-from dayfly.trainer.agent.health.checkup import Checkup
-from dayfly.trainer.agent.journal import Journal
-from dayfly.trainer.agent.network import LOOPBACK
-from dayfly.trainer.agent.peers import Peers
-from dayfly.trainer.agent.retries import persistently
-from dayfly.trainer.agent.saving import Saver
-from dayfly.trainer.agent.snapshots.observer import Observer
-from dayfly.trainer.agent.snapshots.snapshots import Snapshots
-from dayfly.trainer.agent.step import run_step
+from dayfly.trainer.agent.bench.measure import BenchRecorder
+from dayfly.trainer.agent.health import gpu_load
+from dayfly.trainer.agent.health.check import HealthCheck
+from dayfly.trainer.agent.job import environment, inputs
+from dayfly.trainer.agent.job.environment import Command
+from dayfly.trainer.agent.job.idle_limit import keep_watching
+from dayfly.trainer.agent.job.run_command import run_command
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.nodes import LOOPBACK, Peers
+from dayfly.trainer.agent.outputs import check_adapter, kept_volume
+from dayfly.trainer.agent.outputs.upload import Uploader
+from dayfly.trainer.agent.retries import Retries
+from dayfly.trainer.agent.snapshots.manager import Snapshots
+from dayfly.trainer.agent.snapshots.schedule import Schedule
 from dayfly.trainer.agent.stops import RECLAIMED, REPLACED, Stop, Stops
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.telemetry.journal import Journal
 
-PATIENCE_SECONDS = 120  # with a failing store, before the volume is kept instead
-_LISTING_SECONDS = 120
-_KEEP_SECONDS = 3  # before the deadline, to mark the volume
+_KEEP_SECONDS = 3  # reserved before the deadline, to tag the volume as kept
 T = TypeVar("T")
 
 
-def main(volume: Volume) -> None:
-    settings = volume.settings()
+def main(machine: Machine, console: Callable[[str], None] = print) -> None:
+    """`console` takes the messages from before the attempt has a log."""
+    settings = machine.settings()
     record = RunRecord(Store(settings.storage, settings.access), settings.run_id)
-    token = uuid.uuid4().hex.encode()
-    intent = persistently(lambda: _claim(record, settings.slot, settings.node, token))
-    if intent is None:
-        print("dayfly: this attempt has already run or is closed")
+    token, retries = uuid.uuid4().hex.encode(), Retries(machine, console)
+    request = retries.until_done(lambda: _claim(record, settings.attempt_id, settings.node, token))
+    if request is None:
+        console("dayfly: this attempt has already run or is closed")
         return
-    Attempt(record, intent.nodes[settings.node], volume, intent.offer.nodes).run()
+    Attempt(record, request.nodes[settings.node], machine, request.offer.nodes, retries).run()
 
 
-def _claim(record: RunRecord, slot: int, node: int, token: bytes) -> Intent | None:
-    intent = record.read(in_slot(slot, INTENT), Intent)
-    if intent is None or record.has(CLOSED) or record.has(in_slot(slot, END)):
+def _claim(record: RunRecord, attempt_id: int, node: int, token: bytes) -> AttemptRequest | None:
+    request = record.read(attempt_key(attempt_id, REQUEST), AttemptRequest)
+    if request is None or record.has(CLOSED) or record.has(attempt_key(attempt_id, END)):
         return None
-    return intent if record.store.claim(record.key(in_slot(slot, CLAIM, node)), token) else None
+    return request if record.store.claim(record.key(attempt_key(attempt_id, CLAIM, node)), token) else None
 
 
 class Attempt:
-    """On one machine. `intent` is this node's own."""
+    """An attempt as one machine sees it. `request` is this node's part of the attempt's request."""
 
-    def __init__(self, record: RunRecord, intent: Intent, volume: Volume, nodes: int = 1) -> None:
-        self.record, self.intent, self.volume, self.nodes = record, intent, volume, nodes
-        self.stops = Stops(record, intent, volume, persistently(record.clock_offset))
-        self.journal = Journal(record, intent.slot, volume, self.stops.now, intent.node)
-        self.snapshots = Snapshots(record, volume, self.journal)
+    def __init__(
+        self, record: RunRecord, request: AttemptRequest, machine: Machine, nodes: int, retries: Retries
+    ) -> None:
+        self.record, self.request, self.machine, self.nodes = record, request, machine, nodes
+        self._console_retries = retries
+        self.stops = Stops(record, request, machine, retries.until_done(record.clock_offset))
+        self.journal = Journal(record, request.attempt_id, machine, self.stops.now, request.node)
+        self.snapshots = Snapshots(record, machine, self.journal)
         self.peers: Peers | None = None
-        self.bench: Measuring | None = None
+        self.bench: BenchRecorder | None = None
         self._worked = threading.Event()
         self._is_concluded = False
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self.stops.notice(RECLAIMED))
         done = threading.Event()
-        for watch in (
-            self.journal.keep_sending,
-            self.stops.keep_reading_record,
-            self.stops.keep_asking_provider,
-        ):
+        stops, journal = self.stops, self.journal
+        for watch in (journal.keep_sending, stops.keep_reading_record, stops.keep_asking_provider):
             threading.Thread(target=watch, args=(done,), daemon=True).start()
-        self.stops.read_record()
+        stops.read_record()
         try:
             access = self.record.store.access
-            self.journal.redactor = Redactor(access[part] for part in ("secret", "token") if access.get(part))
+            journal.redactor = Redactor(access[part] for part in ("secret", "token") if access.get(part))
             if self.nodes > 1:
                 self._join(done)
-            result = self._work() if self.intent.recovers is None else self._recover(self.intent.recovers)
+            result = self._work() if self.request.recovers is None else self._recover(self.request.recovers)
         except Exception as error:
-            self.journal.say(
-                str(error) if isinstance(error, DayflyError | OSError) else traceback.format_exc()
-            )
+            journal.say(str(error) if isinstance(error, DayflyError | OSError) else traceback.format_exc())
             result = self._result("failed", "setup_failed", None, str(error))
         self._worked.set()
-        self.journal.timesheet.end()
+        journal.timesheet.end()
         if self.bench:
             self.bench.finish()
         self._save(self.peers.conclude(result) if self.peers and not self._is_concluded else result)
-        self.volume.mark_unsaved(False)
-        self.volume.remove_links()  # only now, since an output may lead through one
+        self.machine.set_unsaved(False)
+        self.machine.remove_links()  # only after the upload, since an output's path may go through a link
         done.set()
 
     def _join(self, done: threading.Event) -> None:
-        address = self.volume.ask_guest("private_address")
-        self.peers = Peers(
-            self.record, self.intent, self.nodes, address or LOOPBACK, self.stops, self.journal
-        )
-        threading.Thread(target=self.peers.keep_in_touch, args=(done,), daemon=True).start()
+        address = self.machine.guest_output("private_address")
+        self.peers = Peers(self.stops, self.journal, self.nodes, address or LOOPBACK)
+        threading.Thread(target=self.peers.keep_syncing, args=(done,), daemon=True).start()
         if not address:
             raise DayflyError("the machine could not learn its private address")
         self.snapshots.peers = self.peers
 
     def _work(self) -> Result:
-        settings, run = self.volume.settings(), persistently(lambda: self.record.run)
+        settings, run = self.machine.settings(), self._console_retries.until_done(lambda: self.record.run)
         self.stops.limit_keys = {name: trial.limit_key(run.spec, name) for name in self.stops.limit_keys}
-        self.journal.redactor = Redactor(self._unsealed(sealed.hidden))
+        self.journal.redactor = Redactor(self._decrypted(job_secrets.to_redact))
         installs_torch = not (run.spec.image or environment.has_packages(settings.reuse_packages))
-        checkup = Checkup(run.spec, self.intent.offer, installs_torch, self.journal.say)
-        problem = self._unless_stopped(lambda: self._check_and_stage(checkup))
+        offer = self.request.offer
+        health = HealthCheck(self.machine, run.spec, offer, installs_torch, self.journal.say)
+        problem = self._unless_stopped(lambda: self._check_and_stage(health))
         if stop := self.stops.current():
             return self._stopped(stop, None)
         if problem:
             return self._result("failed", "gpu_unhealthy", None, problem)
-        secrets = self._unsealed(sealed.unseal)
+        secrets = self._decrypted(job_secrets.decrypt)
         self.snapshots.secrets = list(secrets.values())
-        meeting = self.peers.meet() if self.peers else None
-        job_env = environment.variables(run, self.intent, self.volume, secrets, meeting)
-        *setup, job = environment.steps(run, self.volume, job_env, settings.reuse_packages, self.intent.offer)
+        rendezvous = self.peers.meet() if self.peers else None
+        job_env = environment.variables(run, self.request, self.machine, secrets, rendezvous)
+        *setup, job = environment.commands(run, self.machine, job_env, settings.reuse_packages, offer)
         if run.spec.bench.kind:
-            self.bench = Measuring(self.record, self.intent, self.volume, self.journal, self.stops, run.spec)
-        for step in setup:
+            self.bench = BenchRecorder(self.stops, self.journal, run.spec)
+        for command in setup:
             self.journal.phase = "setup"
-            if self.bench and step.name == environment.PROBE:  # whose failure leaves only a figure missing
-                self.bench.probe(functools.partial(self._execute, step))
-            elif failure := self._failure(step, *self._execute(step), "setup_failed"):
+            if self.bench and command.name == environment.PROBE:  # if it fails, only a figure is missing
+                self.bench.probe(functools.partial(self._execute, command))
+            elif failure := self._failure(command, *self._execute(command), "setup_failed"):
                 return failure
-        return self._run_job(job, run.spec, checkup)
+        return self._run_job(job, run.spec, health)
 
-    def _run_job(self, job: Step, spec: JobSpec, checkup: Checkup) -> Result:
-        """Again from an older snapshot, for as long as it fails on what was restored."""
+    def _run_job(self, job: Command, spec: JobSpec, health: HealthCheck) -> Result:
+        """Runs the job. If it fails on what was restored, runs it again from an older snapshot."""
         snapshots, first = self.snapshots, None
-        taker = snapshots.after_setup()
+        snapshotter = snapshots.after_setup()
         while True:
             self._is_concluded = False
             if self.peers:
-                self.peers.start_together(snapshots.start.words)
+                self.peers.start_together(snapshots.start.description)
             if stop := self.stops.current():
-                snapshots.taker = None
+                snapshots.snapshotter = None
                 return self._stopped(stop, None)
             if first is None:
-                self._begin_job(spec, checkup.chosen)
-            taker.begin(lambda: self.stops.notice(REPLACED))
-            code, stop = self._execute(job, taker.observer)
-            taker.end(code or 0, has_succeeded=code == 0 and not stop)
+                self._begin_job(spec, health.chosen)
+            snapshotter.begin(lambda: self.stops.notice(REPLACED))
+            code, stop = self._execute(job, snapshotter.schedule)
+            snapshotter.end(code or 0, has_succeeded=code == 0 and not stop)
             result = self._failure(job, code, stop, "job_failed") or self._verdict(spec)
             if self.peers:
                 result, self._is_concluded = self.peers.conclude(result), True
             first = first or result
-            # Our own code saves by a rename, so its failures have other causes.
+            # Our own code saves atomically, so a half-written checkpoint cannot be why it failed.
             has_failed = result.reason == "job_failed" and not spec.runs_our_code
             if not snapshots.would_fall_back(has_failed):
                 return result
-            failed_on = snapshots.start.words
+            failed_on = snapshots.start.description
             runs_again = self._unless_stopped(lambda: snapshots.fetch_fallback(self.stops.current))
             if stop := self.stops.current():
                 return self._stopped(stop, code)
-            taker = snapshots.after_fallback(bool(runs_again))
+            snapshotter = snapshots.after_fallback(bool(runs_again))
             if not runs_again:
                 return first
-            if snapshots.start.is_lenient:
+            if snapshots.start.mkdir_is_lenient:
                 job.accept_existing_folders()
-            self.journal.say(f"{result.detail} on {failed_on}; falling back to {snapshots.start.words}")
+            self.journal.say(f"{result.detail} on {failed_on}; falling back to {snapshots.start.description}")
 
-    def _execute(self, step: Step, observer: Observer | None = None) -> tuple[int | None, Stop | None]:
-        variables = step.variables(self.snapshots.is_resumed)
-        return run_step(step.command, variables, self.volume.work, self.journal, self.stops, observer)
+    def _execute(self, command: Command, schedule: Schedule | None = None) -> tuple[int | None, Stop | None]:
+        variables = command.variables(self.snapshots.is_resumed)
+        return run_command(command.argv, variables, self.journal, self.stops, schedule)
 
-    def _failure(self, step: Step, code: int | None, stop: Stop | None, reason: Reason) -> Result | None:
+    def _failure(
+        self, command: Command, code: int | None, stop: Stop | None, reason: Reason
+    ) -> Result | None:
         if stop:
             return self._stopped(stop, code)
+        if not code:
+            return None
         hint = " (killed, perhaps for lack of memory)" if code == 128 + signal.SIGKILL else ""
-        return (
-            self._result("failed", reason, code, f"{step.name} exited with code {code}{hint}")
-            if code
-            else None
-        )
+        return self._result("failed", reason, code, f"{command.name} exited with code {code}{hint}")
 
     def _verdict(self, spec: JobSpec) -> Result:
-        if spec.recipe and not self.intent.node:
-            passed, verdict = adapter.check(self.volume.output, spec.recipe)
+        if spec.recipe and not self.request.node:
+            passed, verdict = check_adapter.check(self.machine.output, spec.recipe)
             if not passed:
                 return self._result("failed", "job_failed", 0, verdict)
             self.journal.say(verdict)
@@ -203,41 +199,42 @@ class Attempt:
                 return None
         return task.result()
 
-    def _check_and_stage(self, checkup: Checkup) -> str | None:
-        """What is wrong with the machine, if anything. Nothing is then staged."""
-        problem = checkup.disk_problem(self.record, self.volume) or checkup.gpu_problem()
+    def _check_and_stage(self, health: HealthCheck) -> str | None:
+        """Stages the job's files. If the machine is unhealthy, stages nothing and returns the reason."""
+        problem = health.disk_problem(self.record) or health.gpu_problem()
         if not (problem or self.stops.current()):
-            staging.stage(self.record, self.volume, self.journal)
+            inputs.stage(self.record, self.machine, self.journal)
             self.snapshots.stage()
         return problem
 
     def _begin_job(self, spec: JobSpec, chosen: frozenset[str]) -> None:
         self.journal.phase, idle_limit = "running", spec.limits.idle
-        self.volume.mark_unsaved(True)
+        self.machine.set_unsaved(True)
         self.journal.holds_files = True
-        timesheet, gpus = self.journal.timesheet, len(chosen) or self.intent.offer.gpu_count
+        timesheet, gpus = self.journal.timesheet, len(chosen) or self.request.offer.gpu_count
         timesheet.begin()
 
         def read() -> list[float | None]:
-            timesheet.chart.take(loads := sampling.loads(chosen))
+            timesheet.history.take(loads := gpu_load.loads(self.machine, chosen))
             return [load.percent for load in loads]
 
         if idle_limit or gpus:
             notice, say = self.stops.notice, self.journal.say
-            watch = (idle_limit, gpus, read, notice, say, self._worked, timesheet.sampled)
-            threading.Thread(target=idle.keep_watching, args=watch, daemon=True).start()
+            watch = (idle_limit, gpus, read, notice, say, self._worked, self.machine.clock, timesheet.sampled)
+            threading.Thread(target=keep_watching, args=watch, daemon=True).start()
         if cutoff := trial.cutoff(spec):
             self.stops.end_trial_after(cutoff)
         if self.bench:
             self.bench.begin(chosen)
 
-    def _unsealed(self, read: Callable[[RunRecord, str], T]) -> T:
-        return staging.patiently(lambda: read(self.record, self.volume.settings().secrets_key), self.journal)
+    def _decrypted(self, read: Callable[[RunRecord, str], T]) -> T:
+        key = self.machine.settings().secrets_key
+        return self.snapshots.retries.through_outage(lambda: read(self.record, key))
 
-    def _recover(self, slot: int) -> Result:
+    def _recover(self, attempt_id: int) -> Result:
         self.journal.phase = "saving"
-        node = self.intent.recovers_node
-        task = _in_background(lambda: recovery.recover(self.record, slot, node, self.volume, self.journal))
+        node = self.request.recovers_node
+        task = _in_background(lambda: kept_volume.recover(attempt_id, node, self.machine, self.journal))
         while not wait([task], 0.05).done:
             if stop := self.stops.current():
                 return self._stopped(stop, None)
@@ -246,65 +243,65 @@ class Attempt:
 
     def _save(self, result: Result) -> None:
         self.journal.phase = "saving"
-        record, intent = self.record, self.intent
-        retries, taker = self.snapshots.retries, self.snapshots.taker
-        saver = Saver(record, intent.slot, retries, self.journal, self.volume.root, intent.node, self.nodes)
-        doubt = taker.observer.end_doubt if taker else None
-        began = time.monotonic()
-        can_keep = self.intent.recovers is None and self.volume.can_be_kept()
+        record, request, machine = self.record, self.request, self.machine
+        retries, snapshotter = self.snapshots.retries, self.snapshots.snapshotter
+        uploader = Uploader(self.journal, retries, machine.root, request.attempt_id, request.node, self.nodes)
+        doubt = snapshotter.schedule.end_doubt if snapshotter else None
+        clock, timeouts = machine.clock, machine.timeouts
+        began = clock.monotonic()
+        can_keep = request.recovers is None and machine.can_be_kept()
         if can_keep:
             self.journal.read_metrics()
-            result = result.model_copy(
-                update={"metrics": self.journal.metrics, "sent_bytes": self.journal.sent_bytes}
-            )
-            recovery.note_ending(record, intent, self.volume, result, doubt)
+            totals = {"metrics": self.journal.metrics, "sent_bytes": self.journal.sent_bytes}
+            result = result.model_copy(update=totals)
+            manifest = kept_volume.note_ending(record, request, machine, result, doubt)
 
         def finishes(action: Callable[[], object]) -> bool:
             task = _in_background(action)
             while not wait([task], 0.2).done:
-                failing_for = time.monotonic() - max(saver.retries.failing_since or time.monotonic(), began)
-                if self.stops.seconds_left() < _KEEP_SECONDS or (can_keep and failing_for > PATIENCE_SECONDS):
+                now = clock.monotonic()
+                has_timed_out = now - max(retries.failing_since or now, began) > timeouts.failing_upload
+                if self.stops.seconds_left() < _KEEP_SECONDS or (can_keep and has_timed_out):
                     return False
             if error := task.exception():
-                saver.unreadable.append(repr(error))
+                uploader.unreadable.append(repr(error))
             return error is None
 
-        stored = finishes(lambda: self._store_files(saver, result))
-        if stored and not saver.unreadable and finishes(lambda: saver.commit(result)):
+        stored = finishes(lambda: self._store_files(uploader, result))
+        if stored and not uploader.unreadable and finishes(lambda: uploader.commit(result)):
             return
         if can_keep:
-            while not self.volume.guest("keep_volume"):
-                time.sleep(1)
-            patience = min(_LISTING_SECONDS, max(self.stops.seconds_left() - 2, 0.5))
-            listing = _in_background(
-                lambda: recovery.list_unsaved(record, intent, self.volume, result, doubt)
-            )
-            wait([listing], patience)
-        why = saver.unreadable[0] if saver.unreadable else "the store failed, or time ran out"
-        failure = self._result(
-            "failed", "upload_failed", result.exit_code, f"not all outputs were stored: {why}"
-        ).model_copy(update={"keep_volume": can_keep})
-        wait([_in_background(lambda: saver.commit(failure))], 10)
+            while not machine.run_guest("keep_volume"):
+                clock.sleep(1)
+            timeout = min(timeouts.list_unsaved, max(self.stops.seconds_left() - 2, 0.5))
+            wait([_in_background(lambda: kept_volume.list_unsaved(record, machine, manifest))], timeout)
+        why = uploader.unreadable[0] if uploader.unreadable else "the store failed, or time ran out"
+        detail = f"not all outputs were stored: {why}"
+        failure = self._result("failed", "upload_failed", result.exit_code, detail)
+        failure = failure.model_copy(update={"keep_volume": can_keep})
+        wait([_in_background(lambda: uploader.commit(failure))], 10)
 
-    def _store_files(self, saver: Saver, result: Result) -> None:
-        snapshots, taker = self.snapshots, self.snapshots.taker
+    def _store_files(self, uploader: Uploader, result: Result) -> None:
+        snapshots, snapshotter = self.snapshots, self.snapshots.snapshotter
 
         def snapshot(names: dict[str, str]) -> list[Entry]:
-            if taker is None:
+            if snapshotter is None:
                 return []
-            goes_on, was_stopped = result.status == "succeeded", self.stops.current() is not None
-            taker.flush(names, goes_on=goes_on, failed=snapshots.has_failed, aloud=was_stopped)
-            return taker.stored_as_artifacts()
+            others_continue, was_stopped = result.status == "succeeded", self.stops.current() is not None
+            snapshotter.flush(
+                names, others_continue=others_continue, failed=snapshots.has_failed, announce=was_stopped
+            )
+            return snapshotter.stored_as_artifacts()
 
-        if taker:
-            saver.is_foreign = taker.observer.changes.is_foreign
+        if snapshotter:
+            uploader.is_foreign = snapshotter.schedule.changes.is_foreign
             snapshots.restorer.put_back_outputs(snapshots.retries.until_done)
-        if taker and taker.observer.torn:
+        if snapshotter and snapshotter.schedule.torn:
             snapshot({})
-            with contextlib.suppress(DayflyError):  # they are then delivered as they are
-                taker.undo_torn_files()
-        saver.store_outputs(self.volume.output, snapshot)
-        saver.tree = taker.addressable() if taker and result.status != "interrupted" else None
+            with contextlib.suppress(DayflyError):  # if this fails, the torn files are delivered
+                snapshotter.undo_torn_files()
+        uploader.store_outputs(self.machine.output, snapshot)
+        uploader.tree = snapshotter.addressable() if snapshotter and result.status != "interrupted" else None
 
     def _stopped(self, stop: Stop, code: int | None) -> Result:
         return self._result(stop.status, stop.reason, code, None if stop.status == "cancelled" else stop.why)
@@ -315,7 +312,7 @@ class Attempt:
 
 
 def _in_background(action: Callable[[], T]) -> Future[T]:
-    """On a thread that may be abandoned, unlike an executor's."""
+    """Runs `action` on a daemon thread, which, unlike an executor's, can be abandoned."""
     future: Future[T] = Future()
 
     def work() -> None:

@@ -2,15 +2,14 @@
 
 import contextlib
 import threading
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from dayfly.errors import DayflyError
-from dayfly.record.formats import Ending, Intent, Reason
-from dayfly.record.run_record import CANCEL, STOP, RunRecord, in_slot
+from dayfly.record.formats import AttemptRequest, Ending, Reason
+from dayfly.record.run_record import CANCEL, STOP, RunRecord, attempt_key
 from dayfly.spec.units import format_duration
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent.machine import Machine
 
 _CLOCK_SLACK = timedelta(seconds=5)
 
@@ -25,43 +24,45 @@ class Stop:
 
 RECLAIMED = Stop("interrupted", "provider_reclaimed", "the provider is taking the machine back", 15)
 _CANCELLED = Stop("cancelled", None, "the run was cancelled")
-REPLACED = Stop("interrupted", "machine_lost", "the launcher gave this machine up")
+REPLACED = Stop("interrupted", "machine_lost", "the launcher has given up on this machine")
 
 
 class Stops:
     """`current` never waits for the network, so a store that hangs cannot delay a limit."""
 
-    def __init__(self, record: RunRecord, intent: Intent, volume: Volume, offset: timedelta) -> None:
-        self.record, self.intent, self.volume = record, intent, volume
-        self._anchor = self._wall() + offset, time.monotonic()
+    def __init__(
+        self, record: RunRecord, request: AttemptRequest, machine: Machine, offset: timedelta
+    ) -> None:
+        self.record, self.request, self.machine = record, request, machine
+        self._anchor = self._wall() + offset, self.machine.clock.monotonic()
         self._offset, self._is_sure = offset, True
         # The machine's clock may have been set since it booted.
-        start = min(intent.start_by, max(volume.booted_at() + offset, intent.created_at))
-        self.work_ends = start + timedelta(seconds=intent.work_seconds)
-        self.life_ends = start + timedelta(seconds=intent.life_seconds)
+        start = min(request.start_by, max(machine.booted_at() + offset, request.created_at))
+        self.work_ends = start + timedelta(seconds=request.work_seconds)
+        self.life_ends = start + timedelta(seconds=request.life_seconds)
         self.limit_keys = {name: f"limits.{name}" for name in ("budget", "duration")}
         self._noticed: Stop | None = None
         self._cutoff: tuple[datetime, Stop] | None = None
-        volume.move_deadline(self.life_ends - offset)
+        machine.move_deadline(self.life_ends - offset)
 
     def now(self) -> datetime:
         """The store's time. Setting the machine's clock does not move it."""
         at, ticks = self._anchor
-        return at + timedelta(seconds=time.monotonic() - ticks)
+        return at + timedelta(seconds=self.machine.clock.monotonic() - ticks)
 
     def follow_clock(self) -> None:
-        """After a jump of the machine's clock, by which the bootstrap's watchdog goes."""
+        """Corrects the deadline if the machine's clock has jumped, since the watchdog uses that clock."""
         if abs((offset := self.now() - self._wall()) - self._offset) > _CLOCK_SLACK:
             self._offset, self._is_sure = offset, False
             with contextlib.suppress(OSError):
-                self.volume.move_deadline(self.life_ends - offset)
-        if not self._is_sure:  # a computer that slept has jumped to the right time
+                self.machine.move_deadline(self.life_ends - offset)
+        if not self._is_sure:  # ask the store: after a sleep, it is our monotonic clock that is wrong
             with contextlib.suppress(DayflyError):
                 offset = self.record.clock_offset()
-                self._anchor, self._is_sure = (self._wall() + offset, time.monotonic()), True
+                self._anchor, self._is_sure = (self._wall() + offset, self.machine.clock.monotonic()), True
 
     def _wall(self) -> datetime:
-        return datetime.now(UTC)
+        return datetime.fromtimestamp(self.machine.clock.wall(), UTC)
 
     def notice(self, stop: Stop) -> None:
         self._noticed = self._noticed or stop
@@ -78,12 +79,12 @@ class Stops:
         self._cutoff = moment, stop
 
     def current(self) -> Stop | None:
-        if self.volume.got_sigterm():
+        if self.machine.got_sigterm():
             self.notice(RECLAIMED)
         if self.now() >= self.work_ends:
-            limit = self.limit_keys["budget" if self.intent.limit == "budget_exceeded" else "duration"]
+            limit = self.limit_keys["budget" if self.request.limit == "budget_exceeded" else "duration"]
             grace = (self.life_ends - self.work_ends).total_seconds() / 3  # the rest is for uploading
-            self.notice(Stop("failed", self.intent.limit, f"{limit} is reached", grace))
+            self.notice(Stop("failed", self.request.limit, f"{limit} is reached", grace))
         if self._cutoff and self.now() >= self._cutoff[0]:
             self.notice(self._cutoff[1])
         return self._noticed
@@ -93,9 +94,9 @@ class Stops:
 
     def read_record(self) -> None:
         with contextlib.suppress(DayflyError):
-            if self.intent.recovers is None and self.record.has(CANCEL):  # a cancelled run can be recovered
+            if self.request.recovers is None and self.record.has(CANCEL):  # a cancelled run can be recovered
                 self.notice(_CANCELLED)
-            elif self.record.has(in_slot(self.intent.slot, STOP)):
+            elif self.record.has(attempt_key(self.request.attempt_id, STOP)):
                 self.notice(REPLACED)
 
     def keep_reading_record(self, done: threading.Event) -> None:
@@ -104,6 +105,6 @@ class Stops:
             self.read_record()
 
     def keep_asking_provider(self, done: threading.Event) -> None:
-        while self.intent.offer.market != "on-demand" and not done.wait(3):
-            if self.volume.guest("reclaim_noticed"):
+        while self.request.offer.market != "on-demand" and not done.wait(3):
+            if self.machine.run_guest("reclaim_noticed"):
                 self.notice(RECLAIMED)

@@ -5,7 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 
-from dayfly.trainer.bench import clock, notes
+from dayfly.trainer.bench import notes, timing
 
 _REPEATS = 5
 
@@ -20,20 +20,14 @@ def main() -> None:
     ranks = dist.get_world_size()
     latency, whole = _timed(4, 50, device), _timed(size, 3, device)
     if dist.get_rank() == 0:
-        notes.add(
-            all_reduce={
-                "backend": backend,
-                "ranks": ranks,
-                "latency_seconds": {"values": latency},
-                "bytes": size,
-                "bus_bytes_per_second": {"values": [size / one * 2 * (ranks - 1) / ranks for one in whole]},
-            }
-        )
+        found = {"backend": backend, "ranks": ranks, "latency_seconds": {"values": latency}, "bytes": size}
+        rates = [size / one * 2 * (ranks - 1) / ranks for one in whole]
+        notes.add(all_reduce=found | {"bus_bytes_per_second": {"values": rates}})
     dist.destroy_process_group()
 
 
 def _timed(size: int, times: int, device: torch.device) -> list[float]:
     """Seconds for one all-reduce, in each repeat. A first round opens the connections."""
     zeros = torch.zeros(size // 4, dtype=torch.float32, device=device)
-    rounds = [clock.seconds(lambda: dist.all_reduce(zeros), times, device) for _ in range(_REPEATS + 1)]
+    rounds = [timing.seconds(lambda: dist.all_reduce(zeros), times, device) for _ in range(_REPEATS + 1)]
     return [took / times for took in rounds[1:]]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dayfly.trainer.recipes.team import Team
+from dayfly.trainer.recipes.distributed import Team
 
 
 @dataclass
@@ -82,11 +82,6 @@ def transformer(team: Team, tiny: bool = False) -> Workload:
     is_large = team.device.type == "cuda" and not tiny
     width, layers, length, vocabulary = (768, 6, 512, 8192) if is_large else (128, 2, 64, 1024)
     inputs, targets = torch.randint(vocabulary, (2, 16, length))
-    settings: dict[str, object] = {
-        "width": width,
-        "layers": layers,
-        "length": length,
-        "vocabulary": vocabulary,
-    }
+    settings = {"width": width, "layers": layers, "length": length, "vocabulary": vocabulary}
     model = _Decoder(width, layers, length, vocabulary, team.device)
-    return Workload(model, inputs, targets, team, settings, is_large)
+    return Workload(model, inputs, targets, team, dict(settings), is_large)

@@ -1,4 +1,4 @@
-"""How the measuring processes hand their findings to the agent: one file, which they add to in turn."""
+"""The file to which the measuring processes append their findings, and which the agent reads."""
 
 import json
 import os

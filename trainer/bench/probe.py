@@ -1,4 +1,4 @@
-"""Before the job: the versions in its environment, and an all-reduce if that has torch."""
+"""Runs before the job. Records its package versions, and times an all-reduce if it has torch."""
 
 import contextlib
 import hashlib
@@ -38,7 +38,7 @@ def main() -> None:
 
 
 def _all_reduce(processes: int, nodes: int) -> str | None:
-    """Not under torchrun: the job's torch may be older than recipes need, and a hang must end."""
+    """Runs without torchrun, since the job's torch may be older than recipes need, and a hang must end."""
     with contextlib.suppress(ImportError):  # without psutil, torch guesses
         from dayfly.trainer.recipes.torchrun import choose_interface
 

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from dayfly.errors import DayflyError
-from dayfly.trainer.bench import clock, models, notes
+from dayfly.trainer.bench import models, notes, timing
 from dayfly.trainer.recipes import torchrun
-from dayfly.trainer.recipes.team import STOPPED, Team
+from dayfly.trainer.recipes.distributed import STOPPED, Team
 
 _BUSY_SECONDS = 6  # of steady load, since a GPU's gauge averages over up to a second
 
@@ -54,21 +54,21 @@ def _report(team: Team, **metrics: float) -> None:
 
 
 def _time_workloads(team: Team, settings: dict[str, Any]) -> int:
-    """Gives the steps that it has reported."""
+    """Times each workload, and returns the number of steps that it reported."""
     warmup, repeats, done = max(settings["warmup"], 1), settings["repeats"], 0
     counts = {"mlp": settings["steps"], "transformer": math.ceil(settings["steps"] / 4)}
     total = sum(warmup + repeats * counts[name] for name in settings["workloads"])
     for name in settings["workloads"]:
         workload, steps, took = getattr(models, name)(team), counts[name], []
         for count in (1, warmup - 1, *[steps] * repeats):  # the first step's time is a figure of its own
-            took.append(clock.seconds(workload.step, count, team.device))
+            took.append(timing.seconds(workload.step, count, team.device))
             done += count
             _report(team, step=done, total_steps=total)
         rates = [steps / seconds for seconds in took[2:]]
         busy, median = None, statistics.median(rates)
         if team.device.type == "cuda":
             began = time.time()
-            clock.seconds(workload.step, math.ceil(_BUSY_SECONDS * median), team.device)
+            timing.seconds(workload.step, math.ceil(_BUSY_SECONDS * median), team.device)
             busy = began + 1, time.time()
         found = {
             "name": name,
@@ -85,7 +85,7 @@ def _time_workloads(team: Team, settings: dict[str, Any]) -> int:
 
 
 def _train_and_save(team: Team, state: Path, done: int, every: int) -> None:
-    """Until SIGTERM, on which it does not save: it loses what a reclaim without notice would cost."""
+    """Trains until SIGTERM. It does not save then, so it loses what a reclaim without notice would."""
     workload, signalled = models.transformer(team, tiny=True), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: signalled.set())
     if state.exists():

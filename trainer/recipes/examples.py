@@ -14,8 +14,8 @@ import numpy as np
 from dayfly.data.rows import Row
 from dayfly.errors import UsageError
 from dayfly.trainer.recipes import export, transcripts
+from dayfly.trainer.recipes.distributed import Team
 from dayfly.trainer.recipes.packing import Example
-from dayfly.trainer.recipes.team import Team
 from dayfly.trainer.recipes.transcripts import Span
 
 _CHARACTERS_AT_ONCE = 2**17
@@ -33,7 +33,7 @@ class Tally:
 
 
 class Examples:
-    """Read by offset: a mapped file's pages would count as the job's memory."""
+    """The tokenized rows. They are read by offset, since a mapped file would count as the job's memory."""
 
     def __init__(self, tokens: int, extents: int, tally: Tally) -> None:
         self._tokens, self._extents, self.tally = tokens, extents, tally
@@ -46,7 +46,7 @@ class Examples:
 
 @contextlib.contextmanager
 def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, team: Team) -> Iterator[Examples]:
-    """The first process of each node does the work."""
+    """Tokenizes the rows. The first process of each node does the work."""
     with contextlib.ExitStack() as stack:
         with export.scratch() as own:
             tally = Tally() if team.local_rank else _write(rows, tokenizer, max_length, Path(own), team)

@@ -1,4 +1,4 @@
-"""What a recipe leaves in the output folder. Each appears whole or not at all."""
+"""Writes a recipe's outputs. Each file or folder appears whole or not at all."""
 
 import contextlib
 import json
@@ -8,9 +8,10 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from dayfly.trainer.recipes import card, plot
+from dayfly.report.pages.curve import svg
+from dayfly.trainer.recipes import model_card
+from dayfly.trainer.recipes.checkpoints import whole
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.resumable import whole
 from dayfly.trainer.recipes.settings import folder
 
 
@@ -23,7 +24,7 @@ def weights(model: Model, facts: Mapping[str, object], metrics: Mapping[str, flo
     }
     if not team.leads:
         return
-    readme = card.text(model.settings, facts, metrics)
+    readme = model_card.text(model.settings, facts, metrics)
     with _draft("adapter.zip" if is_lora else "model") as draft:
         if is_lora:
             # "auto" would ask the hub whether the vocabulary changed.
@@ -43,15 +44,14 @@ def weights(model: Model, facts: Mapping[str, object], metrics: Mapping[str, flo
 
 
 def history(lines: Sequence[str], curve: str) -> None:
-    with _draft("metrics.jsonl") as draft:
-        draft.write_text("".join(f"{line}\n" for line in lines))
-    training, held_out = [], []
+    text("metrics.jsonl", "".join(f"{line}\n" for line in lines))
+    training, held_out, evaluated = [], [], (f"eval_{curve}_before", f"eval_{curve}")
     for entry in map(json.loads, lines):
-        training += [(entry["step"], entry[name]) for name in (curve,) if name in entry]
-        held_out += [(entry["step"], entry[name]) for name in entry if name in _held_out(curve)]
+        if curve in entry:
+            training.append((entry["step"], entry[curve]))
+        held_out += [(entry["step"], entry[name]) for name in entry if name in evaluated]
     if training:
-        with _draft(f"{curve}.svg") as draft:
-            draft.write_text(plot.svg(curve, training, held_out), encoding="utf-8")
+        text(f"{curve}.svg", svg(curve, training, held_out))
 
 
 def text(name: str, content: str) -> None:
@@ -59,12 +59,8 @@ def text(name: str, content: str) -> None:
         draft.write_text(content, encoding="utf-8")
 
 
-def _held_out(curve: str) -> tuple[str, str]:
-    return f"eval_{curve}_before", f"eval_{curve}"
-
-
 def scratch() -> "tempfile.TemporaryDirectory[str]":
-    """On the volume, since /tmp may be small or be memory."""
+    """A temporary folder on the volume, since /tmp may be small or held in memory."""
     return tempfile.TemporaryDirectory(prefix="recipe-", dir=folder("OUTPUT").parent)
 
 

@@ -1,37 +1,98 @@
 """Group-relative policy optimization: a LoRA adapter learns to prefer the better of its own answers."""
 
-import dataclasses
 import json
 import math
+import types
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from dayfly.data.dataset import Dataset
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import export, grpo_loss
-from dayfly.trainer.recipes.grpo_answering import Answering, Scored
+from dayfly.trainer.recipes.distributed import Team
 from dayfly.trainer.recipes.grpo_loss import Answer
-from dayfly.trainer.recipes.grpo_prompts import tokenized
-from dayfly.trainer.recipes.grpo_sampling import stop_tokens
-from dayfly.trainer.recipes.grpo_settings import Settings as Settings
+from dayfly.trainer.recipes.grpo_prompts import Prompt, Prompts, tokenized
+from dayfly.trainer.recipes.grpo_sampling import Sampler, stop_tokens
 from dayfly.trainer.recipes.loop import Loop
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.order import Order
-from dayfly.trainer.recipes.rewards import Rewards
-from dayfly.trainer.recipes.team import Team
+from dayfly.trainer.recipes.rewards import Reply, Rewards
+from dayfly.trainer.recipes.row_order import Order
+from dayfly.trainer.recipes.settings import GrpoSettings
 
+Settings = GrpoSettings
+_TOKENS_UNHEEDED = 16  # between checks for SIGTERM
 _TRAINING, _HELD_OUT = range(2)
 _FLAT_STEPS = 5  # in a row, before a warning
 
 
+@dataclass(frozen=True)
+class Scored:
+    text: str
+    tokens: list[int]
+    surprise: float  # minus the log-probability of its tokens
+    scores: dict[str, float | None]
+    reward: float | None
+
+
+@dataclass(frozen=True)
+class Answering:
+    """Generates and scores answers across all processes. Afterwards every process holds all of them."""
+
+    loop: Loop
+    settings: Settings
+    prompts: Prompts
+    rewards: Rewards
+
+    def groups(
+        self, asked: Sequence[Prompt], keys: Sequence[tuple[int, int]], size: int, temperature: float
+    ) -> list[list[Scored]]:
+        """`size` answers to each prompt. They depend on the seed and the prompt's key, not on the process."""
+        loop, team = self.loop, self.loop.team
+        own, shape = asked[team.rank :: team.size], (size, self.settings.max_new_tokens)
+        chances = np.empty((len(own), *shape), np.float32)
+        for its, key in zip(chances, keys[team.rank :: team.size], strict=True):
+            its[:] = 1 - np.random.default_rng([self.settings.seed, *key]).random(shape)
+        with loop.model.evaluating():
+            sampler = Sampler(loop.model, [prompt.tokens for prompt in own], chances, temperature)
+            while team.any(sampler.advance(_TOKENS_UNHEEDED)):
+                loop.heed_sigterm()
+        loop.heed_sigterm()
+        try:
+            scored, failure = self._scored(own, size, sampler), None
+        except DayflyError as error:
+            scored, failure = [], error
+        everyones = team.gather((scored, failure))
+        if failures := [error for _, error in everyones if error]:
+            loop.save()
+            team.wait()
+            raise failures[0]
+        places = (divmod(number, team.size) for number in range(len(asked)))
+        return [everyones[rank][0][turn * size : (turn + 1) * size] for turn, rank in places]
+
+    def _scored(self, own: Sequence[Prompt], size: int, sampler: Sampler) -> list[Scored]:
+        decode = self.loop.model.tokenizer.decode
+        replies = [
+            Reply(own[number // size].row, decode(tokens, skip_special_tokens=True), tokens)
+            for number, tokens in enumerate(sampler.tokens)
+        ]
+        at = self.loop.at
+        state = types.SimpleNamespace(global_step=at.step, max_steps=self.settings.max_steps)
+        found, scored = self.rewards.score(replies, self.prompts.columns, state), []
+        for number, (reply, logs) in enumerate(zip(replies, sampler.log_probabilities, strict=True)):
+            scores = {name: values[number] for name, values in found.items()}
+            scored.append(Scored(reply.text, reply.tokens, -sum(logs), scores, self.rewards.total(scores)))
+        return scored
+
+
 def train(settings: Settings, team: Team) -> None:
     rewards = Rewards(settings.rewards)  # first, so that a bad file fails before a long download
-    model, data = policy(settings, team), dataclasses.replace(Dataset.of(settings), note=team.say)
-    with tokenized(
-        map(rewards.check, data.prompts()), model.tokenizer, _room(model, settings), team
-    ) as prompts:
+    model, data = policy(settings, team), replace(Dataset.of(settings), note=team.say)
+    rows = map(rewards.check, data.prompts())
+    with tokenized(rows, model.tokenizer, _room(model, settings), team) as prompts:
         order = Order(prompts.rows, settings.eval_fraction, settings.seed)
         held_out, batches = order.held_out, math.ceil(settings.max_steps / settings.updates_per_batch)
         team.say(
@@ -59,7 +120,7 @@ def train(settings: Settings, team: Team) -> None:
 
 
 def policy(settings: Settings, team: Team) -> Model:
-    """With no dropout, which would train another model than the one that answered."""
+    """The model without dropout, which would train a different model from the one that answered."""
     model = Model(settings, team)
     for module in model.net.modules():
         if isinstance(module, torch.nn.Dropout):
@@ -71,7 +132,7 @@ def policy(settings: Settings, team: Team) -> Model:
 
 
 def _room(model: Model, settings: Settings) -> int:
-    """For a prompt."""
+    """How many tokens a prompt may have."""
     context = getattr(model.net.config.get_text_config(), "max_position_embeddings", None)
     if context and context <= settings.max_new_tokens:
         what = f"the model's context of {context} tokens has no room for a prompt and an answer"
@@ -80,7 +141,7 @@ def _room(model: Model, settings: Settings) -> int:
 
 
 def _step(answering: Answering, order: Order) -> bool:
-    """Whether there was anything to learn."""
+    """Trains on one batch, and returns whether there was anything to learn."""
     loop, settings, at = answering.loop, answering.settings, answering.loop.at
     if kept := at.carried:
         answers, metrics, done = [Answer(**one) for one in kept["answers"]], kept["metrics"], kept["updates"]
@@ -91,10 +152,8 @@ def _step(answering: Answering, order: Order) -> bool:
         tokens=sum(len(one.prompt) + len(one.tokens) for one in answers),
         **metrics | grpo_loss.backward(loop, settings, answers),
     )
-    is_kept = done + 1 < settings.updates_per_batch
-    at.carried = (
-        {"answers": [*map(vars, answers)], "metrics": metrics, "updates": done + 1} if is_kept else None
-    )
+    carried = {"answers": [*map(vars, answers)], "metrics": metrics, "updates": done + 1}
+    at.carried = carried if done + 1 < settings.updates_per_batch else None
     return any(one.advantage for one in answers)
 
 
@@ -121,23 +180,17 @@ def _sampled(answering: Answering, order: Order) -> tuple[list[Answer], dict[str
 
 
 def _evaluate(answering: Answering, held_out: Sequence[int], suffix: str = "") -> None:
-    """One answer to each prompt, with the same chances every time."""
+    """Scores one answer to each prompt, drawn with the same random numbers every time."""
     loop, settings = answering.loop, answering.settings
     at_once, scored, lines = settings.batch_size * settings.group_size, list[Scored](), []
     for start in range(0, len(held_out), at_once):
         numbers = held_out[start : start + at_once]
         asked, keys = [answering.prompts[n] for n in numbers], [(_HELD_OUT, n) for n in numbers]
-        for prompt, (one,) in zip(
-            asked, answering.groups(asked, keys, 1, settings.eval_temperature), strict=True
-        ):
+        groups = answering.groups(asked, keys, 1, settings.eval_temperature)
+        for prompt, (one,) in zip(asked, groups, strict=True):
             scored.append(one)
-            line = {
-                "prompt": prompt.row.messages,
-                "answer": one.text,
-                "reward": one.reward,
-                "rewards": one.scores,
-            }
-            lines.append(json.dumps(line, default=str) + "\n")
+            line = {"prompt": prompt.row.messages, "answer": one.text, "reward": one.reward}
+            lines.append(json.dumps(line | {"rewards": one.scores}, default=str) + "\n")
     means = _means(scored)
     loop.report(**{f"eval_{name}{suffix}": value for name, value in means.items()})
     shown = f"{means['reward']:.4f}; the first answer is {scored[0].text[:200]!r}"

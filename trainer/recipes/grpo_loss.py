@@ -1,4 +1,4 @@
-"""One update on a batch of answers: the clipped objective, with an optional pull towards the base model."""
+"""One update on a batch of answers: the clipped objective, with an optional KL penalty."""
 
 import statistics
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from dayfly.trainer.recipes import order
-from dayfly.trainer.recipes.grpo_settings import Settings
+from dayfly.trainer.recipes import row_order
 from dayfly.trainer.recipes.loop import Loop
 from dayfly.trainer.recipes.packing import Example
+from dayfly.trainer.recipes.settings import GrpoSettings
 
 
 @dataclass(eq=False)
 class Answer:
-    """Plain values, since a checkpoint may hold it."""
+    """One answer to train on. It has only plain values, since a checkpoint may hold it."""
 
     prompt: list[int]
     tokens: list[int]
@@ -36,18 +36,18 @@ def spread(rewards: Sequence[float | None]) -> float:
 
 
 def advantages(rewards: Sequence[float | None]) -> list[float]:
-    """Of one group. An answer that no reward applies to has none, and is not compared with."""
+    """The advantages within one group. An answer without a reward has none, and does not affect the rest."""
     if not (deviation := spread(rewards)):
         return [0.0] * len(rewards)
     mean = statistics.fmean(reward for reward in rewards if reward is not None)
     return [0.0 if reward is None else (reward - mean) / (deviation + 1e-4) for reward in rewards]
 
 
-def backward(loop: Loop, settings: Settings, answers: Sequence[Answer]) -> dict[str, float]:
+def backward(loop: Loop, settings: GrpoSettings, answers: Sequence[Answer]) -> dict[str, float]:
     """Every process holds all answers. Fills in their `old` and `base`, and returns metrics."""
     model, team = loop.model, loop.team
     count = sum(len(one.tokens) for one in answers)
-    # Without the pull, an answer of no advantage has no gradient.
+    # Without the KL penalty, an answer with no advantage has no gradient.
     hand = _passes([one for one in answers if one.advantage or settings.kl_weight], settings, team.size)
     parts, clipped, kl = hand[team.rank], 0.0, 0.0
     lacks_base = settings.kl_weight and any(one.base is None for one in answers)
@@ -71,7 +71,7 @@ def backward(loop: Loop, settings: Settings, answers: Sequence[Answer]) -> dict[
             divergence = (gap.expm1() - gap) * ratio  # the ratio makes its gradient that of the true KL
             losses, kl = losses + settings.kl_weight * divergence, kl + divergence.sum().item()
         loop.backward(losses.sum() / count)
-    if settings.updates_per_batch > 1:  # a resumed run may deal them otherwise
+    if settings.updates_per_batch > 1:  # a resumed run may distribute them differently
         own = {one for part in parts for one in part}
         for found in team.gather({n: (one.old, one.base) for n, one in enumerate(answers) if one in own}):
             for number, (old, its_base) in found.items():
@@ -80,11 +80,11 @@ def backward(loop: Loop, settings: Settings, answers: Sequence[Answer]) -> dict[
     return {"clipped": clipped / count} | ({"kl": kl / count} if settings.kl_weight else {})
 
 
-def _passes(answers: Sequence[Answer], settings: Settings, processes: int) -> list[list[list[Answer]]]:
-    """Each process's. A group stays together as far as it fits, so that its prompt is computed once."""
+def _passes(answers: Sequence[Answer], settings: GrpoSettings, processes: int) -> list[list[list[Answer]]]:
+    """The passes of each process. A group stays together if it fits, so that its prompt is computed once."""
     size = min(settings.micro_batch_size, settings.group_size)
     groups = [list(group) for _, group in groupby(answers, lambda one: one.prompt)]
     pieces = [group[at : at + size] for group in groups for at in range(0, len(group), size)] or [[]]
     lengths = [sum(len(one.tokens) for one in piece) for piece in pieces]
-    hands = order.dealt(pieces, lengths, processes, settings.micro_batch_size // size)
+    hands = row_order.dealt(pieces, lengths, processes, settings.micro_batch_size // size)
     return [[[one for piece in part for one in piece] for part in hand] for hand in hands]

@@ -1,4 +1,4 @@
-"""Prompts with their tokens, in files that have no name. Memory does not grow with the dataset."""
+"""Prompts with their tokens, in anonymous temporary files. Memory does not grow with the dataset."""
 
 import contextlib
 import hashlib
@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from dayfly.data.rows import Row
 from dayfly.errors import UsageError
 from dayfly.trainer.recipes import transcripts
+from dayfly.trainer.recipes.distributed import Team
 from dayfly.trainer.recipes.settings import folder
-from dayfly.trainer.recipes.team import Team
 
 _NAMED = 5
 _EXTENT = struct.Struct("qq8s")  # a prompt's first byte, its length, and a hash of its tokens
@@ -61,7 +61,7 @@ class Prompts:
 
 @contextlib.contextmanager
 def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, team: Team) -> Iterator[Prompts]:
-    """A prompt that is too long is left out: cut, it would ask something else."""
+    """Tokenizes the prompts. One that is too long is left out, since cutting it would change the question."""
     volume, over_long = folder("OUTPUT").parent, list[str]()
     with tempfile.TemporaryFile(dir=volume) as bodies, tempfile.TemporaryFile(dir=volume) as extents:
         prompts = Prompts(bodies, extents)

@@ -36,7 +36,7 @@ class Sampler:
         self.log_probabilities: list[list[float]] = [[] for _ in range(rows)]
 
     def advance(self, tokens: int) -> bool:
-        """Whether any answer is unfinished after that many more."""
+        """Draws that many more tokens, and returns whether any answer is unfinished."""
         for _ in range(tokens):
             if self._live:
                 self._draw(self._next_logits() if self._drawn else self._first_logits())
@@ -64,16 +64,8 @@ class Sampler:
             grid = torch.zeros_like(positions[start : start + at_once])
             grid[positions[start : start + at_once] >= 0] = packed.sources
             read: Any = transformers.DynamicCache()
-            no_mask = grid.new_ones((1, 1, 1, 1), dtype=torch.bool)
-            states = self._base.base_model(
-                input_ids=packed.ids,
-                position_ids=packed.positions,
-                attention_mask=no_mask,
-                cache=read,
-                use_cache=True,
-                packed=packed,
-            )
-            last.append(states.last_hidden_state[0, grid[:, -1]])
+            states = packed.run(self._base.base_model, cache=read, use_cache=True)
+            last.append(states[0, grid[:, -1]])
             for room, layer in zip(rooms, read.layers, strict=True):
                 room.fill(start * self._group, layer, grid.repeat_interleave(self._group, 0))
         logits: torch.Tensor = self._base.get_output_embeddings()(torch.cat(last))
@@ -144,7 +136,7 @@ class Sampler:
 
 
 class _Room(DynamicLayer):  # type: ignore[misc]
-    """A layer's keys and values, with room for all to come. The stock one copies them for each token."""
+    """A layer's preallocated keys and values. The cache in transformers copies them for each token."""
 
     is_initialized: bool
 

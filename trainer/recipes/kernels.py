@@ -12,7 +12,7 @@ _NORMS_LIKE_LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "SmolLM3")
 
 
 def log_probabilities(hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """Of each target, without ever holding all the logits."""
+    """The log-probability of each target, computed without ever holding all the logits."""
     rows = max(LOGITS_AT_ONCE[hidden.device.type] // len(head), 1)
     chunks = zip(torch.split(hidden, rows), torch.split(targets, rows), strict=True)
     if not torch.is_grad_enabled():
@@ -29,7 +29,7 @@ def _picked(hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> 
 
 
 class _FrozenHead(torch.autograd.Function):
-    """A token's gradient is known but for a factor as soon as its logits are, so they can go at once."""
+    """Frees logits at once: a token's gradient is known, up to a factor, as soon as its logits are."""
 
     @staticmethod
     def forward(ctx: Any, hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -97,7 +97,7 @@ def _frozen_norm(module: Any, x: torch.Tensor) -> Any:
 
 
 def speed_up(net: torch.nn.Module) -> None:
-    """For a model of which only the adapter is trained."""
+    """Installs these kernels in a model of which only the adapter is trained."""
     for module in net.modules():
         if type(module).__name__.removesuffix("RMSNorm") in _NORMS_LIKE_LLAMAS:
             module.forward = types.MethodType(_frozen_norm, module)

@@ -1,4 +1,4 @@
-"""Starts a recipe: here if there is one device, and otherwise under torchrun.
+"""Starts a recipe: in this process if there is one device, and otherwise under torchrun.
 
 A recipe is a module with a `Settings` class and `train(settings, team)`.
 """
@@ -14,7 +14,7 @@ import torch
 
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import torchrun
-from dayfly.trainer.recipes.team import Team
+from dayfly.trainer.recipes.distributed import Team
 
 _LESS_MEMORY = (
     "Lower `recipe.micro_batch_size` or `recipe.max_length`, or set `recipe.gradient_checkpointing: true`."
@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def _processes() -> int:
-    """On this machine. CUDA_VISIBLE_DEVICES may hide some of its GPUs."""
+    """How many processes to start on this machine. CUDA_VISIBLE_DEVICES may hide some of its GPUs."""
     if torch.cuda.is_available():
         return max(min(int(os.environ.get("DAYFLY_GPU_COUNT", 1)), torch.cuda.device_count()), 1)
     if os.environ.get("DAYFLY_NEEDS_GPU"):  # the CPU would take until the deadline, at the GPU's price

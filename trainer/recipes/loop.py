@@ -1,4 +1,4 @@
-"""What every training loop keeps books on: the optimizer and its schedule, metrics, checkpoints and SIGTERM.
+"""What all training loops share: the optimizer and its schedule, metrics, checkpoints and SIGTERM.
 
     with Loop(model, facts) as loop:
         while loop.running():
@@ -23,11 +23,11 @@ from typing import Self
 import torch
 
 from dayfly.errors import DayflyError
-from dayfly.trainer.recipes import export, order, resumable
+from dayfly.trainer.recipes import checkpoints, export, row_order
+from dayfly.trainer.recipes.checkpoints import Checkpoints, Position
+from dayfly.trainer.recipes.distributed import STOPPED
 from dayfly.trainer.recipes.model import Model
 from dayfly.trainer.recipes.packing import Example
-from dayfly.trainer.recipes.resumable import Checkpoints, Position
-from dayfly.trainer.recipes.team import STOPPED
 
 _QUIET_SECONDS = 30  # the longest without a line in the log, if steps are shorter
 
@@ -43,7 +43,7 @@ class Loop:
         self._facts, self._curve = facts, curve
         self._optimizer = torch.optim.AdamW(model.weights.values(), weight_decay=0, fused=True)
         self._checkpoints = Checkpoints(model, self._optimizer)
-        resumable.seed(self.settings.seed, self.team)
+        checkpoints.seed(self.settings.seed, self.team)
         self.at, self._history = self._checkpoints.load() or (Position(), [])
         self.metrics: dict[str, float] = {}  # the newest of each
         for line in self._history:
@@ -52,7 +52,7 @@ class Loop:
             self.team.say(f"resuming after step {self.at.step}")
         position = {"step": self.at.step, "total_steps": self.settings.max_steps}
         self._publish(json.dumps(self.metrics | position | ({"restored": True} if self.metrics else {})))
-        self._random_state = resumable.random_state(self.team.device)
+        self._random_state = checkpoints.random_state(self.team.device)
         self._loss = torch.zeros((), device=self.team.device)
         self._signalled, self._saved_step = False, self.at.step
         self._saved_at = self._said_at = self._began = time.monotonic()
@@ -85,7 +85,7 @@ class Loop:
                 signal.signal(signal.SIGTERM, self._handler)
 
     def running(self) -> bool:
-        """Between steps. Saves when that is due, and after the last step."""
+        """Call it between steps. It saves when a save is due, and after the last step."""
         is_done = self.at.step >= self.settings.max_steps
         if self.team.any(is_done or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds):
             self.save()
@@ -94,23 +94,23 @@ class Loop:
 
     @property
     def evaluation_is_due(self) -> bool:
-        """After the last step it is the recipe's own to do."""
+        """Whether to evaluate now. The recipe itself evaluates after the last step."""
         every = self.settings.eval_steps
         return bool(every and self.at.step % every == 0 and self.at.step < self.settings.max_steps)
 
     def heed_sigterm(self) -> None:
-        """Leaves the block if any process got it. A step that is under way is given up."""
+        """Leaves the `with` block if any process got SIGTERM. A step that is under way is abandoned."""
         if self.team.any(self._signalled):
             raise Stopped
 
     def passes(self, batch: Sequence[Example]) -> Iterator[list[Example]]:
-        """This process's part of a batch that all of them hold. A pass may be empty, but must be made."""
+        """This process's part of a batch that all of them hold. A pass may be empty, but must still run."""
         lengths = [len(row.tokens) for row in batch]
-        hands = order.dealt(batch, lengths, self.team.size, self.settings.micro_batch_size)
+        hands = row_order.dealt(batch, lengths, self.team.size, self.settings.micro_batch_size)
         return self.own_passes(hands[self.team.rank])
 
     def own_passes(self, parts: Sequence[list[Example]]) -> Iterator[list[Example]]:
-        """Every process must have as many. Gradients are exchanged in the last."""
+        """Every process must have the same number of passes. Gradients are exchanged in the last one."""
         for number, rows in enumerate(parts, 1):
             self.heed_sigterm()
             with self.model.accumulating() if number < len(parts) else contextlib.nullcontext():
@@ -122,21 +122,20 @@ class Loop:
         torch.autograd.backward(share * self.team.size)  # DDP and FSDP average
 
     def step(self, rows: int, tokens: int, **metrics: float) -> None:
-        """Updates the weights. The counts and the metrics are the whole team's."""
+        """Updates the weights. The counts and the metrics are totals over all processes."""
         at, steps = self.at, self.settings.max_steps
         norm = torch.nn.utils.clip_grad_norm_(self.model.weights.values(), 1.0)
         grad_norm = (norm.full_tensor() if hasattr(norm, "full_tensor") else norm).item()
         (loss,) = self.team.sum(self._loss.item())
         for name, value in (("loss", loss), ("gradient", grad_norm)):
             if not math.isfinite(value):
-                raise DayflyError(
-                    f"the {name} is {value} at step {at.step + 1}", "Lower `recipe.learning_rate`."
-                )
+                what = f"the {name} is {value} at step {at.step + 1}"
+                raise DayflyError(what, "Lower `recipe.learning_rate`.")
         rate = self._optimizer.param_groups[0]["lr"] = self.settings.learning_rate * schedule(at.step, steps)
         self._optimizer.step()
         self._optimizer.zero_grad()
         self._loss.zero_()
-        self._random_state = resumable.random_state(self.team.device)
+        self._random_state = checkpoints.random_state(self.team.device)
         seconds, self._began = time.monotonic() - self._began, time.monotonic()
         at.step, at.rows, at.tokens = at.step + 1, at.rows + rows, at.tokens + tokens
         at.seconds += seconds
@@ -144,18 +143,15 @@ class Loop:
         speed, cost = at.tokens / at.seconds, at.usd / max(at.tokens, 1) * 1e6
         figures = {"tokens": at.tokens, "tokens_per_second": speed, "usd_per_million_tokens": cost}
         self.report(loss=loss, **metrics, grad_norm=grad_norm, learning_rate=rate, **figures)
-        if (
-            at.step % max(steps // 10, 1) == 0
-            or at.step == steps
-            or self._began - self._said_at > _QUIET_SECONDS
-        ):
+        is_milestone = at.step % max(steps // 10, 1) == 0 or at.step == steps
+        if is_milestone or self._began - self._said_at > _QUIET_SECONDS:
             self._said_at = self._began
             price = f"  ${cost:.3g} per million tokens" if cost else ""
             shown = f"{self._curve} {self.metrics[self._curve]:.4f}"
             self.team.say(f"step {at.step}/{steps}  {shown}  {speed:,.0f} tokens/s{price}")
 
     def report(self, **metrics: float) -> None:
-        """Shown live, kept in checkpoints, and stored in metrics.jsonl."""
+        """Reports metrics. They are shown live, kept in checkpoints, and stored in metrics.jsonl."""
         self.metrics |= metrics
         self._history.append(json.dumps({"step": self.at.step, **metrics}))
         self._publish(self._history[-1])
@@ -166,7 +162,7 @@ class Loop:
                 print(line, file=file)
 
     def save(self) -> None:
-        """The last whole step. Every process must call this."""
+        """Saves the last complete step. Every process must call this."""
         is_new = self.at.step > self._saved_step
         if is_new and self._checkpoints.save(self.at, self._history, self._random_state):
             self._saved_step = self.at.step
@@ -174,6 +170,6 @@ class Loop:
 
 
 def schedule(done: int, steps: int) -> float:
-    """Up for a tenth of the steps, then down."""
+    """The learning rate's factor. It rises for a tenth of the steps, and then falls."""
     warm_up = max(steps // 10, 1)
     return min((done + 1) / warm_up, (steps - done) / (steps - warm_up + 1))

@@ -1,4 +1,4 @@
-"""The model in training: loaded, given its adapter, spread over the team, and asked for log-probabilities."""
+"""Loads the model, adds its adapter, distributes it over the processes and computes log-probabilities."""
 
 import contextlib
 import os
@@ -13,11 +13,11 @@ import transformers
 
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import kernels, packing
+from dayfly.trainer.recipes.distributed import Team
 from dayfly.trainer.recipes.packing import Example, Packed
 from dayfly.trainer.recipes.settings import Settings
-from dayfly.trainer.recipes.team import Team
 
-# Their tokens meet only in attention, and their logits are the head's alone. Each is tested.
+# In these, tokens interact only in attention, and the head alone makes the logits. Each is tested.
 PACKABLE = (
     *("llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3"),
     *("gemma", "gemma3_text", "olmo2", "gpt2", "gpt_neox"),
@@ -56,7 +56,7 @@ class Model:
         self.net.train()
 
     def log_probabilities(self, rows: Sequence[Example], temperature: float = 1) -> torch.Tensor:
-        """Of the scored tokens, row after row. With no rows it still takes part in what the team does."""
+        """For the scored tokens, row after row. With no rows it still joins the collective calls."""
         given = rows or [_FILLER]
         batch = (Packed if self.packs else _Padded)(given, self.team.device)
         found: torch.Tensor = self._scorer(batch, temperature)
@@ -83,7 +83,7 @@ class Model:
         if self.team.size == 1:
             return scorer.to(self.team.device)
         if not self.sharded:
-            # Its successor is missing from an image's older torch.
+            # An image's older torch lacks the function that replaces this one.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             return torch.nn.parallel.DistributedDataParallel(
                 scorer.to(self.team.device),
@@ -124,9 +124,8 @@ class _Scorer(torch.nn.Module):
         with torch.autocast(batch.ids.device.type, self.autocast, enabled=bool(self.autocast)):
             if isinstance(batch, Packed):
                 hidden = batch.hidden_states(self.base.base_model) / temperature
-                return kernels.log_probabilities(
-                    hidden, self.base.get_output_embeddings().weight, batch.targets
-                )
+                head = self.base.get_output_embeddings().weight
+                return kernels.log_probabilities(hidden, head, batch.targets)
             logits = self.base(input_ids=batch.ids, attention_mask=batch.mask, use_cache=False).logits
         wanted = logits[batch.scored.roll(-1, 1)].float() / temperature
         return -torch.nn.functional.cross_entropy(wanted, batch.ids[batch.scored], reduction="none")
@@ -139,10 +138,12 @@ def _dtype(precision: str, device: torch.device) -> torch.dtype:
 
 def _where(team: Team, dtype: torch.dtype, sharded: bool) -> str:
     device = torch.cuda.get_device_name(team.device) if team.device.type == "cuda" else "the CPU"
-    together = f", in {team.size} processes with {'FSDP' if sharded else 'DDP'}" * (team.size > 1)
-    unseen = team.device.type == "cpu" and int(os.environ.get("DAYFLY_GPU_COUNT", 0)) > 0
-    warning = f"\nwarning: torch {torch.__version__} cannot use this machine's GPUs" * unseen
-    return f"on {device}, in {str(dtype).removeprefix('torch.')}{together}{warning}"
+    text = f"on {device}, in {str(dtype).removeprefix('torch.')}"
+    if team.size > 1:
+        text += f", in {team.size} processes with {'FSDP' if sharded else 'DDP'}"
+    if team.device.type == "cpu" and int(os.environ.get("DAYFLY_GPU_COUNT", 0)) > 0:
+        text += f"\nwarning: torch {torch.__version__} cannot use this machine's GPUs"
+    return text
 
 
 def _load(model: str, dtype: torch.dtype, team: Team) -> tuple[Any, Any]:
@@ -168,10 +169,6 @@ def _packable(config: Any) -> bool:
 
 
 def _with_lora(base: Any, settings: Settings) -> Any:
-    lora = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha,
-        target_modules="all-linear",
-    )
+    rank, alpha = settings.lora_rank, settings.lora_alpha
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=alpha, target_modules="all-linear")
     return peft.get_peft_model(base, lora)

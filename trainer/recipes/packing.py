@@ -50,27 +50,23 @@ class Packed:
             return torch.from_numpy(np.concatenate(parts, axis=None)).long().to(device)
 
         self.ids, self.positions = moved(ids)[None], moved(positions)[None]
-        self.shapes, self.to_grids, self.from_grids = (
-            [one.shape for one in grids],
-            moved(*grids),
-            moved(outputs),
-        )
+        self.shapes = [one.shape for one in grids]
+        self.to_grids, self.from_grids = moved(*grids), moved(outputs)
         predicting = (np.flatnonzero(row.scored) - 1 for row in rows)
         self.sources = moved(*(place[at] for place, at in zip(places, predicting, strict=True)))
         self.targets = moved(*(row.tokens[row.scored] for row in rows))
 
     def hidden_states(self, decoder: Any) -> torch.Tensor:
         """The one that predicts each target."""
+        return self.run(decoder, use_cache=False).squeeze(0).index_select(0, self.sources)
+
+    def run(self, decoder: Any, **options: Any) -> torch.Tensor:
+        """The last hidden state of every token."""
         no_mask = self.ids.new_ones((1, 1, 1, 1), dtype=torch.bool)  # transformers builds none, given 4 axes
-        states = decoder(
-            input_ids=self.ids,
-            position_ids=self.positions,
-            attention_mask=no_mask,
-            use_cache=False,
-            packed=self,
-        )
-        hidden: torch.Tensor = states.last_hidden_state
-        return hidden.squeeze(0).index_select(0, self.sources)
+        hidden: torch.Tensor = decoder(
+            input_ids=self.ids, position_ids=self.positions, attention_mask=no_mask, packed=self, **options
+        ).last_hidden_state
+        return hidden
 
 
 def _places(inputs: Sequence[NDArray[np.int32]]) -> list[NDArray[np.int64]]:

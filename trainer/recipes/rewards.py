@@ -1,17 +1,20 @@
-"""Scores answers, with the built-in rewards and with the user's functions, which are called as TRL does."""
+"""Scores answers with the built-in rewards and the user's functions, which are called as TRL calls them."""
 
 import asyncio
 import copy
 import importlib.machinery
 import importlib.util
 import inspect
+import json
 import math
+import re
 import reprlib
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,10 +22,12 @@ from typing import Any
 from dayfly.data.rows import Row
 from dayfly.errors import DayflyError, suggest
 from dayfly.spec.text import folded
-from dayfly.trainer.recipes import rewards_built_in
 
 Scores = list[float | None]  # None where a reward does not apply
 _RETURN = "Return a list with a finite number for each completion, or None where the reward does not apply."
+Test = Callable[[str, Row], bool]
+_NUMBER = re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|[1-9]\d*|0)(\.\d+)?", re.ASCII)  # `007` is a code
+_TAG = re.compile(r"<[^<>\s]+>")
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,12 @@ class Rewards:
         return row
 
     def score(self, replies: Sequence[Reply], columns: Collection[str], state: object) -> dict[str, Scores]:
-        """By each reward's name."""
+        """The scores, by the name of each reward."""
         found: dict[str, Scores] = {}
         self.logged = {}
         for name, reward in self._given.items():
             if not reward["function"]:
-                test = rewards_built_in.of(reward)
+                test = _built_in(reward)
                 found[name] = [float(test(reply.text, reply.row)) for reply in replies]
             elif replies:
                 arguments = _lists(replies, columns) | {"trainer_state": state}
@@ -67,7 +72,7 @@ class Rewards:
         return found
 
     def total(self, scores: Mapping[str, float | None]) -> float | None:
-        """Of one answer."""
+        """The total reward of one answer."""
         parts = [self._given[name]["weight"] * one for name, one in scores.items() if one is not None]
         return math.fsum(parts) if parts else None
 
@@ -86,7 +91,7 @@ class Rewards:
 
 
 def _lists(replies: Sequence[Reply], columns: Collection[str]) -> dict[str, Any]:
-    """Copies, which a function may change."""
+    """The arguments as new lists, since a function may change them."""
     rows = [reply.row for reply in replies]
     lists: dict[str, list[Any]] = {
         **{name: [row.columns.get(name) for row in rows] for name in columns},
@@ -100,7 +105,7 @@ def _lists(replies: Sequence[Reply], columns: Collection[str]) -> dict[str, Any]
 
 
 def _taken(name: str, function: Callable[..., object], offered: dict[str, Any]) -> dict[str, Any]:
-    """With no `**kwargs` it gets only what it names."""
+    """The arguments for a function. Without `**kwargs`, it gets only those that it names."""
     taken, takes_all = {}, False
     for one in inspect.signature(function).parameters.values():
         takes_all |= one.kind is one.VAR_KEYWORD
@@ -148,7 +153,7 @@ def _loaded(name: str, modules: dict[Path, ModuleType]) -> Callable[..., object]
 
 
 def _imported(path: Path) -> ModuleType:
-    """Its neighbours come last on the path, so that a `datasets.py` hides nothing from transformers."""
+    """Imports a user's file. Its folder goes last on the path, so a `datasets.py` there shadows nothing."""
     sys.path += [folder for folder in (str(path.parent), str(Path.cwd())) if folder not in sys.path]
     found = None if "." in path.stem or path.stem in sys.modules else importlib.util.find_spec(path.stem)
     # Its own name, if that is free: worker processes find its functions by it.
@@ -162,8 +167,55 @@ def _imported(path: Path) -> ModuleType:
 
 
 def _failure(what: str, error: BaseException, hint: str = "") -> DayflyError:
-    """With the frames that are not ours."""
+    """An error that shows the traceback without dayfly's own frames."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = (__file__, "<frozen ", str(Path(asyncio.__file__).parent))
     theirs = traceback.format_list([frame for frame in frames if not frame.filename.startswith(ours)])
     return DayflyError(f"{what}: {type(error).__name__}: {error}", ("".join(theirs) + hint).rstrip())
+
+
+def _built_in(reward: Mapping[str, Any]) -> Test:
+    """A reward that needs no code. It says whether an answer to a row passes."""
+    if reward["exact_match"]:
+        return _exact_match(reward["extract"])
+    if reward["format"] == "json":
+        return _is_json
+    found = re.compile(reward["regex"]).search if reward["regex"] else _template(reward["format"]).fullmatch
+    return lambda text, _: bool(found(text.strip()))
+
+
+def _exact_match(extract: str | None) -> Test:
+    def part(text: str) -> str | None:
+        if not extract:
+            return text
+        found = [match[min(match.re.groups, 1)] for match in re.finditer(extract, text)]
+        return found[-1] if found else None
+
+    def test(text: str, row: Row) -> bool:
+        given = part(text)
+        return given is not None and _value(given) == _value(part(row.answer) or row.answer)
+
+    return test
+
+
+def _value(text: str) -> str | Decimal:
+    text = " ".join(text.split())
+    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else text
+
+
+def _is_json(text: str, _: Row) -> bool:
+    try:
+        return isinstance(json.loads(text, parse_constant=int), dict | list)  # `int` refuses NaN
+    except (ValueError, RecursionError):
+        return False
+
+
+def _template(template: str) -> re.Pattern[str]:
+    """`...` is any text that is not blank and has none of the template's tags."""
+    tags = "|".join(map(re.escape, _TAG.findall(template))) or "(?!)"
+    first, *rest = (
+        r"\s*+".join(map(re.escape, _TAG.sub(r" \g<0> ", fixed).split())) for fixed in template.split("...")
+    )
+    gaps = [rf"\s*+(?:(?!{tags}).)+?{fixed}" for fixed in rest]
+    # No gap is tried again, so the time grows only with the answer's length.
+    return re.compile(first + "".join(f"(?>{gap})" for gap in gaps[:-1]) + "".join(gaps[-1:]), re.DOTALL)

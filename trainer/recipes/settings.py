@@ -1,4 +1,4 @@
-"""`dayfly.spec.recipes`, checked on the launcher. The job's environment has no pydantic."""
+"""The machine's copy of `dayfly.spec.recipes`, without pydantic. The launcher has checked the values."""
 
 import os
 from dataclasses import dataclass, fields
@@ -8,7 +8,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What every recipe has."""
+    """The settings that all recipes share."""
 
     kind: str
     model: str
@@ -35,10 +35,23 @@ class Settings:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
-        """Less the keys that are for the launcher alone."""
+        """Reads the settings, and ignores the keys that only the launcher uses."""
         return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
 
 
+@dataclass(frozen=True, kw_only=True)
+class GrpoSettings(Settings):
+    rewards: list[dict[str, Any]]
+    group_size: int
+    max_new_tokens: int
+    temperature: float
+    eval_temperature: float
+    updates_per_batch: int
+    clip: float
+    clip_high: float | None
+    kl_weight: float
+
+
 def folder(name: str) -> Path:
-    """`OUTPUT` or `CHECKPOINT`."""
+    """The job's `OUTPUT` or `CHECKPOINT` folder."""
     return Path(os.environ[f"DAYFLY_{name}_DIR"])

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from dayfly.data.dataset import Dataset
+from dayfly.trainer.recipes.distributed import Team
 from dayfly.trainer.recipes.examples import Examples, tokenized
 from dayfly.trainer.recipes.loop import Loop
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.order import Order
+from dayfly.trainer.recipes.row_order import Order
 from dayfly.trainer.recipes.settings import Settings as Settings
-from dayfly.trainer.recipes.team import Team
 
 
 def train(settings: Settings, team: Team) -> None:

@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from dayfly.errors import DayflyError
-from dayfly.trainer.recipes.team import STOPPED
+from dayfly.trainer.recipes.distributed import STOPPED
 
 
 def start(processes: int, nodes: int, module: str, *given: str) -> NoReturn:
@@ -25,20 +25,20 @@ def start(processes: int, nodes: int, module: str, *given: str) -> NoReturn:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(torch.get_num_threads() // processes, 1)))
     arguments = [f"--nnodes={nodes}", f"--node-rank={os.environ.get('DAYFLY_NODE_RANK', 0)}"]
     arguments += [f"--nproc-per-node={processes}", f"--master-addr={address}", f"--master-port={port}"]
-    # torchrun would kill the workers 30 s after SIGTERM. How long a save may take is the agent's to say.
+    # torchrun would kill the workers 30 s after SIGTERM, but the agent decides how long a save may take.
     arguments += ["--signals-to-handle=SIGINT"]
     signal.signal(signal.SIGTERM, _pass_on)
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.CRITICAL)
     try:
         run.main([*arguments, "--module", module, *given])
     except ChildFailedError as error:
-        codes = [abs(one.exitcode) + 128 * (one.exitcode < 0) for one in error.failures.values()]
+        codes = [128 - one.exitcode if one.exitcode < 0 else one.exitcode for one in error.failures.values()]
         sys.exit(max(codes, key=lambda code: (code != STOPPED, code)))
     sys.exit(0)
 
 
 def choose_interface() -> tuple[str, str]:
-    """Sets gloo and NCCL on the way to node 0, whose address and port it gives."""
+    """Points gloo and NCCL at the interface that leads to node 0, and returns its address and port."""
     address = os.environ.get("DAYFLY_MASTER_ADDR", "127.0.0.1")
     port = os.environ.get("DAYFLY_MASTER_PORT", "29500")
     if interface := _interface_towards(address, int(port)):

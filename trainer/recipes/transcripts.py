@@ -46,7 +46,8 @@ def _plain(turns: Sequence[dict[str, Any]], end: str) -> tuple[str, list[Span]]:
     for turn in turns:
         start, is_answer = len(text), turn["role"] == "assistant"
         text += turn["content"] + (end if is_answer else "\n")
-        spans += [(start, len(text))] * is_answer
+        if is_answer:
+            spans.append((start, len(text)))
     return text, spans
 
 
@@ -80,7 +81,7 @@ def _templated(row: Row, tokenizer: Any) -> tuple[str, list[Span]]:
         if question.startswith(answered) and answered.startswith(asked):
             spans.append((len(asked), len(answered)))
             continue
-        # The template rewrites earlier answers, as those that drop the reasoning do. A mark finds this one.
+        # The template rewrites earlier answers, for example to drop reasoning. A marker finds this one.
         marked = [*turns[:number], {"role": "assistant", "content": _MARK}]
         before, _, after = render([*marked, *turns[number + 1 : -1]], asking=True).partition(_MARK)
         if not (question.startswith(before) and after and question.endswith(after)):

@@ -9,10 +9,10 @@ import tempfile
 
 import psutil
 
-from dayfly.stacks import install
+from dayfly.stacks.engine import install
 from tests.harness import start_dayfly
 
-UNFORESEEN = "--debug shows where"
+UNFORESEEN = "--debug shows the traceback"
 
 
 class Command:

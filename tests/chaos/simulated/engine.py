@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.stacks import engine, install, lease, program
+from dayfly.stacks import program
+from dayfly.stacks.engine import driver, install, locks
 from tests.chaos.simulated.waiting import Event, Like
 from tests.clouds.kit.inprocess import Stack
 
@@ -46,11 +47,11 @@ class Pulumi:
         self.stacks, self.locks = {}, {}
         patch, here = stage.patch, lambda: self.scheduler.current.process.computer
         patch.setattr(install, "find", lambda: Path("/nowhere/pulumi"))
-        patch.setattr(engine, "subprocess", Like(subprocess, Popen=self._start, run=self._ask))
-        patch.setattr(lease, "subprocess", Like(subprocess, Popen=self._start_renewer))
-        patch.setattr(lease, "socket", Like(socket, gethostname=lambda: here().name))
-        patch.setattr(lease, "_is_alive", lambda pid: self.scheduler.processes[pid].alive)
-        for module in (engine, lease):
+        patch.setattr(driver, "subprocess", Like(subprocess, Popen=self._start, run=self._ask))
+        patch.setattr(locks, "subprocess", Like(subprocess, Popen=self._start_renewer))
+        patch.setattr(locks, "socket", Like(socket, gethostname=lambda: here().name))
+        patch.setattr(locks, "_is_alive", lambda pid: self.scheduler.processes[pid].alive)
+        for module in (driver, locks):
             patch.setattr(module, "kill_plugins", lambda pid: None)
 
     def _start(self, command, *, cwd, env, stdout, **_):
@@ -74,7 +75,7 @@ class Pulumi:
         *_, location, key, pid = command
         store = Store(Location.model_validate_json(location))
         return Child(
-            self.scheduler, self.scheduler.spawn("renewer", lambda: lease._renew(store, key, int(pid)))
+            self.scheduler, self.scheduler.spawn("renewer", lambda: locks._renew(store, key, int(pid)))
         )
 
     def _ask(self, command, *, env, cwd, **_):

@@ -1,4 +1,4 @@
-"""The job and the keeper that runs it, in virtual time."""
+"""The job and the supervisor that runs it, in virtual time."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ class Job(job.Job):
             self.stage.keep_inode(self.place(path))
 
 
-class Keeper(Child):
+class Supervisor(Child):
     def __init__(self, stage, guest, env, workdir):
         self.stage, self.env = stage, env
         self.job = Job(stage, stage.plan, env, workdir, self._tell)

@@ -16,13 +16,14 @@ import subprocess
 from dayfly.errors import StoreError
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent import attempt, environment, job_processes, step
-from dayfly.trainer.agent.health import sampling
-from dayfly.trainer.agent.health.checkup import Checkup
-from dayfly.trainer.agent.journal import Journal
-from dayfly.trainer.agent.volume import Volume
+from dayfly.trainer.agent import attempt
+from dayfly.trainer.agent.health import gpu_load
+from dayfly.trainer.agent.health.check import HealthCheck
+from dayfly.trainer.agent.job import environment, processes, run_command
+from dayfly.trainer.agent.machine import Machine
+from dayfly.trainer.agent.telemetry.journal import Journal
 from tests.chaos.simulated.engine import Child
-from tests.chaos.simulated.job import Keeper
+from tests.chaos.simulated.job import Supervisor
 from tests.chaos.simulated.waiting import Like
 from tests.clouds.rig.lint import unpacked
 
@@ -34,17 +35,17 @@ class Booter:
         self.stage, self.guests, self.jobs = stage, [], []
         patch = stage.patch
         patch.setattr(attempt, "signal", Like(signal, signal=lambda *_: None))
-        patch.setattr(attempt, "print", stage.log, raising=False)
-        patch.setattr(attempt.persistently, "__defaults__", (stage.log,))
-        patch.setattr(environment, "steps", lambda _run, _volume, env, *_: [environment.Step("run", [], env)])
-        patch.setattr(Checkup, "gpu_problem", lambda _: None)
-        patch.setattr(sampling, "loads", lambda _: [])
-        patch.setattr(step, "subprocess", Like(subprocess, Popen=self._start_job))
-        patch.setattr(step, "_copy", lambda *_: None)
-        patch.setattr(job_processes, "open_for_writing", self._open_for_writing)
-        patch.setattr(job_processes, "frozen", self._frozen)
+        patch.setattr(
+            environment, "commands", lambda _run, _volume, env, *_: [environment.Command("run", [], env)]
+        )
+        patch.setattr(HealthCheck, "gpu_problem", lambda _: None)
+        patch.setattr(gpu_load, "loads", lambda *_: [])
+        patch.setattr(run_command, "subprocess", Like(subprocess, Popen=self._start_job))
+        patch.setattr(run_command, "_copy", lambda *_: None)
+        patch.setattr(processes, "open_for_writing", self._open_for_writing)
+        patch.setattr(processes, "frozen", self._frozen)
         patch.setattr(Journal, "say", self._saying(Journal.say))
-        patch.setattr(Volume, "ask_guest", lambda _, function: self.here().ask(function))
+        patch.setattr(Machine, "guest_output", lambda _, function: self.here().ask(function))
 
     def boot(self, name, user_data, env, on_poweroff, *, startup_script=None):
         packed = re.search(rb"H4sI[A-Za-z0-9+/]+=*", startup_script or user_data)[0]
@@ -71,7 +72,7 @@ class Booter:
         return self.guests[-1]
 
     def _start_job(self, _command, *, env, cwd, **_):
-        self.jobs.append(Keeper(self.stage, self.here(), env, cwd))
+        self.jobs.append(Supervisor(self.stage, self.here(), env, cwd))
         return self.jobs[-1]
 
     def _saying(self, say):
@@ -158,7 +159,7 @@ class Guest:
         return (self.root / name).exists()
 
     def ask(self, function):
-        """As `Volume.ask_guest`."""
+        """As `Machine.guest_output`."""
         method = getattr(self.stage.site, f"guest_{function.removeprefix('declare -F ').split()[0]}", None)
         answer = method and (
             True if function.startswith("declare") and "&&" not in function else method(self)
@@ -185,7 +186,8 @@ class Guest:
                 self.ask("declare -F prepare_machine") is None or self.ask("prepare_machine") is not None
             )
             if is_ready and self._fetch_agent():
-                agent = self.spawn("machine", lambda: attempt.main(Volume(self.root)) or 0)
+                machine = Machine(self.root, thresholds=stage.thresholds)
+                agent = self.spawn("machine", lambda: attempt.main(machine, stage.log) or 0)
                 Child(stage.scheduler, agent)._ended.wait()
                 stage.log(f"the agent has ended {agent.error or ''}")
         self._keep_unsaved()

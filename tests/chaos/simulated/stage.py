@@ -16,10 +16,12 @@ from dayfly.record import bundle, store, stores
 from dayfly.record.snapshots import trees
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
-from dayfly.stacks import launching, planning, reaping
-from dayfly.stacks.lifecycle import Lifecycle
+from dayfly.stacks.commands import reap
+from dayfly.stacks.prepare.plan import make_plan
 from dayfly.stacks.reporter import Reporter
-from dayfly.trainer.agent.snapshots import changes
+from dayfly.stacks.runs.loop import Lifecycle
+from dayfly.stacks.runs.start import open_run
+from dayfly.trainer.agent.parameters import Thresholds
 from tests.chaos import plans
 from tests.chaos.simulated import waiting, wire
 from tests.chaos.simulated.bucket import Bucket
@@ -56,8 +58,7 @@ class Simulated(Stage):
         wire.install(self.patch, self)
         self.bucket = Bucket(self, 0.4 if scenario.has_large_files else 0.03)
         self.disk, self.booter, self._inodes = Disk(self), Booter(self), itertools.count()
-        if scenario.has_large_files:
-            self.patch.setattr(changes, "_CHEAP_COPY_BYTES", 0)
+        self.thresholds = Thresholds(cheap_copy_bytes=0) if scenario.has_large_files else Thresholds()
         self.phases = self.phases | {"job": self.phases["job"] * scenario.plan.seconds / 50}
         self.patch.setattr(store, "connect", lambda *_, **__: self.bucket)
         self.patch.setattr(bundle, "of_dayfly", lambda: bundle.Bundle({}, 0))  # no machine unpacks it
@@ -196,8 +197,8 @@ class Command(Reporter):
 
     def _drive(self):
         if self.verb == "run":
-            plan = planning.plan(load(self.stage.spec)).preflight()
-            record = launching.open_run(plan, self.run_id, False, self)
+            plan = make_plan(load(self.stage.spec)).preflight()
+            record = open_run(plan, self.run_id, False, self)
         else:
             record = stores.RunRecord(self._store(), self.run_id)
             assert record.run
@@ -209,9 +210,9 @@ class Command(Reporter):
         self.said = f"{receipt.status} {receipt.reason} {receipt.detail} {receipt.leftovers}"
 
     def _reap(self):
-        lines = reaping.reap(self._store(), self, [self.stage.site.name])
+        lines = reap.reap(self._store(), self, [self.stage.site.name])
         self.named = [line.id for line in lines if line.verdict in ("kept", "failed")]
         self.said = "; ".join(f"{line.verdict} {line.kind} {line.id}: {line.why}" for line in lines)
 
     def _store(self):
-        return store.Store(stores.completed(Location(**self.stage.site.storage())))
+        return store.Store(stores.resolve(Location(**self.stage.site.storage())))

@@ -154,14 +154,6 @@ def install(patch, scheduler):
                     patch.setattr(module, key, stand_ins[id(value)])
                 elif isinstance(value, _LOCKS):
                     patch.setattr(module, key, Lock(scheduler))
-                elif isinstance(value, type) and value.__module__ == name:
-                    _replace_default(patch, value.__init__, time.monotonic, in_emulators[id(time)].monotonic)
-
-
-def _replace_default(patch, function, old, new):
-    defaults = getattr(function, "__defaults__", None) or ()
-    if any(value is old for value in defaults):
-        patch.setattr(function, "__defaults__", tuple(new if value is old else value for value in defaults))
 
 
 @functools.cache

@@ -3,7 +3,7 @@ import math
 
 from moto.ec2 import ec2_backends
 
-from dayfly.components import marks
+from dayfly.components import tags
 from tests.chaos.sites.site import Site
 from tests.clouds.aws.documented import LAUNCHER_POLICY
 from tests.clouds.aws.ec2 import BY_GUEST
@@ -57,7 +57,7 @@ class AwsSite(Site):
 
     def kept(self):
         backends = self.aws.ec2.regions.values()
-        return {id: id for ec2 in backends for id in ec2.volumes if marks.KEEP in ec2.tags.get(id, {})}
+        return {id: id for ec2 in backends for id in ec2.volumes if tags.KEEP in ec2.tags.get(id, {})}
 
     def undated(self):
         return {vm.id for vm in self.aws.vms if vm.instance.state_reason.code == BY_GUEST}
@@ -75,7 +75,7 @@ class AwsSite(Site):
     def guest_keep_volume(self, guest):
         vm = self._vm(guest)
         if not self.api_is_down:
-            vm.instance.ec2_backend.create_tags([vm.id, self._disk(vm).volume_id], {marks.KEEP: "yes"})
+            vm.instance.ec2_backend.create_tags([vm.id, self._disk(vm).volume_id], {tags.KEEP: "yes"})
         return guest.touch("keep") or not self.api_is_down
 
     def guest_end_bill(self, guest):
@@ -101,7 +101,7 @@ class AwsSite(Site):
 
     def _delete_on_termination(self, guest, wanted):
         vm = self._vm(guest)
-        may = not self.api_is_down and marks.KEEP not in vm.instance.ec2_backend.tags.get(vm.id, {})
+        may = not self.api_is_down and tags.KEEP not in vm.instance.ec2_backend.tags.get(vm.id, {})
         if may:
             self._disk(vm).delete_on_termination = wanted
         return may

@@ -1,7 +1,7 @@
 import tempfile
 from pathlib import Path
 
-from dayfly.components import marks
+from dayfly.components import tags
 from tests.chaos.sites.site import Site
 from tests.clouds.gcp.emulator.clock import Clock
 from tests.clouds.gcp.emulator.cloud import Cloud
@@ -60,7 +60,7 @@ class GcpSite(Site):
 
     def kept(self):
         disks = self.cloud.compute.disks
-        return {path: disk["name"] for path, disk in disks.items() if marks.KEEP in disk["labels"]}
+        return {path: disk["name"] for path, disk in disks.items() if tags.KEEP in disk["labels"]}
 
     def undated(self):
         return set()
@@ -68,7 +68,7 @@ class GcpSite(Site):
     def guest_keep_volume(self, guest):
         vm = self._vm(guest)
         if self._may(vm, "compute.disks.setLabels", vm.disk_path):
-            self.cloud.compute.disks[vm.disk_path]["labels"][marks.KEEP] = "yes"
+            self.cloud.compute.disks[vm.disk_path]["labels"][tags.KEEP] = "yes"
             vm.resource["disks"][0]["autoDelete"] = False
         return guest.touch("keep") or vm.disk_path in self.kept()
 

@@ -2,7 +2,7 @@ import urllib.error
 
 import httpx
 
-from dayfly.components import marks
+from dayfly.components import tags
 from dayfly.components.verda.guest import Machine
 from tests.chaos.sites.site import Site
 from tests.clouds.kit.server import Response
@@ -62,7 +62,7 @@ class VerdaSite(Site):
 
     def kept(self):
         def is_marked(volume):
-            return "-kept-" in volume["name"] or any(tag["key"] == marks.KEEP for tag in volume["tags"])
+            return "-kept-" in volume["name"] or any(tag["key"] == tags.KEEP for tag in volume["tags"])
 
         return {volume["id"]: volume["id"] for volume in self.cloud.volumes.live if is_marked(volume)}
 
@@ -83,7 +83,7 @@ class VerdaSite(Site):
         if self.scenario.unattended:
             return 3
         login = dict(zip(("client_id", "client_secret"), self.cloud.machine, strict=True))
-        name = next(tag["value"] for tag in self._instance(guest).tags if tag["key"] == marks.MACHINE)
+        name = next(tag["value"] for tag in self._instance(guest).tags if tag["key"] == tags.MACHINE)
         try:
             machine = OverHttpx({"url": self.cloud.url, "name": name, **login})
             own = machine.instance()

@@ -3,11 +3,11 @@
 import boto3
 import pytest
 
-from dayfly.components.aws import PROVIDER
-from dayfly.components.contract import BucketRequest
+from dayfly.components.aws.provider import PROVIDER
+from dayfly.components.model import BucketRequest
 from dayfly.errors import UsageError
 from dayfly.spec.load import load
-from dayfly.stacks import checking
+from dayfly.stacks.commands.check import check_job
 from tests.clouds.aws.documented import LAUNCHER_POLICY
 from tests.clouds.aws.ec2 import QUOTA_CODES
 from tests.clouds.aws.plugin import AwsPlugin
@@ -17,7 +17,7 @@ KEY = "arn:aws:kms:eu-north-1:111122223333:key/1234abcd"
 
 
 def check(job):
-    findings = checking.check_job(load(job), None)
+    findings = check_job(load(job), None)
     return {found.topic.removeprefix("aws "): found for found in findings if found.topic.startswith("aws ")}
 
 
@@ -37,7 +37,7 @@ def test_a_wrong_secret_is_found_by_check_and_before_a_launch(aws, job, rehearse
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     found = check(job)["credentials"]
     assert found.ok is False and "aws sso login" in found.remedy
-    with pytest.raises(UsageError, match="cannot log in to AWS"):
+    with pytest.raises(UsageError, match="get_caller_identity"):
         rehearse()
 
 
@@ -65,7 +65,7 @@ def test_no_credentials_is_a_finding(aws, monkeypatch, profile):
 def test_a_missing_right_is_named(aws, job, action, topic, ok):
     deny(aws, action)
     found = check(job)[topic]
-    assert found.ok is ok and action in found.detail and "docs/aws.md" in found.remedy
+    assert found.ok is ok and action in found.detail and "docs/providers/aws.md" in found.remedy
 
 
 def test_a_launch_that_could_not_be_followed_is_refused(aws, rehearse):
@@ -101,7 +101,7 @@ def test_an_account_without_a_default_vpc_is_told_what_to_do(aws, job):
 
 def test_the_bucket_is_private_expires_abandoned_uploads_and_takes_a_customer_key(aws):
     request = BucketRequest(f"runs-{aws.account}", "eu-north-1", KEY)
-    Stack(lambda: AwsPlugin(aws)).up(lambda: PROVIDER.declare_bucket(request))
+    Stack(lambda: AwsPlugin(aws)).up(lambda: PROVIDER.storage().declare_bucket(request))
     s3, bucket = boto3.client("s3", "eu-north-1", endpoint_url=aws.server.url), {"Bucket": request.name}
     assert s3.get_bucket_location(**bucket)["LocationConstraint"] == "eu-north-1"
     assert list(s3.get_public_access_block(**bucket)["PublicAccessBlockConfiguration"].values()) == [True] * 4
@@ -120,4 +120,4 @@ def test_the_bucket_is_private_expires_abandoned_uploads_and_takes_a_customer_ke
 )
 def test_a_bad_bucket_request_is_refused(aws, request_, message):
     with pytest.raises(UsageError, match=message):
-        PROVIDER.bucket(request_)
+        PROVIDER.storage().plan_bucket(request_)

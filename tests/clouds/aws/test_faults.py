@@ -7,13 +7,14 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.aws import PROVIDER, api
+from dayfly.components.aws import api
 from dayfly.components.aws.inventory import AwsInventory
+from dayfly.components.aws.provider import PROVIDER
 from dayfly.errors import ProviderError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat, now
-from dayfly.record.run_record import HEARTBEAT, in_slot
-from dayfly.stacks.following import Follower
+from dayfly.record.run_record import HEARTBEAT, attempt_key
+from dayfly.stacks.attempts.follow import Follower
 from dayfly.stacks.reporter import Clock
 from tests.clouds.aws.ec2 import QUOTA_CODES
 from tests.clouds.aws.plugin import AwsPlugin
@@ -24,11 +25,11 @@ ONE_OFFER = {"options": {"instance_type": "g6.xlarge"}}
 
 
 def look(run):
-    return PROVIDER.inventory().look(run.intent)
+    return PROVIDER.inventory().status_of(run.request)
 
 
 def report_running(run):
-    run.record.write(in_slot(run.intent.slot, HEARTBEAT), Heartbeat(at=now(), phase="running"))
+    run.record.write(attempt_key(run.request.attempt_id, HEARTBEAT), Heartbeat(at=now(), phase="running"))
 
 
 def test_without_capacity_the_next_region_is_tried_after_three_requests(aws, rehearse):
@@ -67,7 +68,6 @@ def test_a_run_that_gets_no_machine_says_why_and_costs_nothing(aws, rehearse, tr
     [
         ("api error Unsupported: Your requested instance type is not supported", "capacity_unavailable"),
         ("api error AuthFailure: AWS was not able to validate the credentials", "credentials_rejected"),
-        ("ssm get_parameter in us-east-1 failed: ExpiredToken: It has expired", "credentials_rejected"),
         ("api error UnsupportedOperation: Modifying 'instanceInitiatedShutdownBehavior'", None),
         ("last error: Server.InsufficientInstanceCapacity: Insufficient capacity.", "capacity_unavailable"),
         ("last error: Client.InternalError: Client error on launch", None),
@@ -243,7 +243,7 @@ def test_a_late_heartbeat_has_the_provider_asked_before_its_next_poll(aws, rehea
         naps.append(beat)
 
     run.heard.heartbeat = after_the_first_look
-    Follower(run.record, Clock(), run.heard).follow(run.intent, lambda: False)
+    Follower(run.record, Clock(), run.heard).follow(run.request, lambda: False)
     assert 1 <= len(naps) <= 3  # each is 2 s on this clock, and the poll comes after 10
 
 
@@ -261,11 +261,11 @@ def test_a_slow_store_does_not_make_a_steady_heartbeat_look_late(rehearse, monke
         def sleep(self, seconds):
             self.seconds += seconds + latency
             beat = Heartbeat(at=began + timedelta(seconds=self.seconds // 3 * 3), phase="running")
-            run.record.write(in_slot(run.intent.slot, HEARTBEAT), beat)
+            run.record.write(attempt_key(run.request.attempt_id, HEARTBEAT), beat)
 
-    clock, sighting = Slow(), look(run)
-    monkeypatch.setattr(AwsInventory, "look", lambda *_: looks.append(clock.seconds) or sighting)
-    Follower(run.record, clock, run.heard).follow(run.intent, lambda: clock.seconds > 60)
+    clock, observed = Slow(), look(run)
+    monkeypatch.setattr(AwsInventory, "status_of", lambda *_: looks.append(clock.seconds) or observed)
+    Follower(run.record, clock, run.heard).follow(run.request, lambda: clock.seconds > 60)
     assert min(later - earlier for earlier, later in itertools.pairwise(looks)) >= 10
 
 
@@ -290,7 +290,7 @@ def test_a_terminated_namesake_of_an_earlier_run_is_not_taken_for_this_one(aws, 
     run.launch()
     run.destroy()
     assert look(run).state == "gone"
-    assert PROVIDER.inventory().look(run.intent.model_copy(update={"life_seconds": 99})) is None
+    assert PROVIDER.inventory().status_of(run.request.model_copy(update={"life_seconds": 99})) is None
 
 
 def test_the_receipt_of_a_machine_with_a_large_disk_agrees_with_the_meter(aws, rehearse):
@@ -317,3 +317,10 @@ def test_another_accounts_empty_answer_is_not_taken_for_clean(aws, rehearse, mon
         (leftover,) = run.destroy().leftovers
     assert "this run is in the AWS account" in leftover.why and aws.meter.billing()
     assert run.destroy().leftovers == () and aws.contents() == []
+
+
+def test_a_wrong_login_in_our_own_call_is_a_refusal(aws, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(api.AwsError) as raised:
+        api.call("sts", "us-east-1", "get_caller_identity")
+    assert (raised.value.vendor_code, raised.value.code) == ("InvalidClientTokenId", "credentials_rejected")

@@ -1,14 +1,15 @@
-"""Volumes that hold outputs, and the helper machine that reads them."""
+"""Volumes that hold outputs, and the recovery machine that reads them."""
 
 import math
 
 import pytest
 
-from dayfly.components.aws import PROVIDER, api, machine
+from dayfly.components.aws import api, machine
+from dayfly.components.aws.provider import PROVIDER
 from dayfly.errors import EngineError, ProviderError, StillBillingError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Receipt
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.providers import job_request
 from tests.clouds import kept_disks
 from tests.clouds.aws.plugin import AwsPlugin
 from tests.clouds.kept_disks import JOB, assert_hibernated, assert_recovered, report_running, report_unsaved
@@ -131,7 +132,7 @@ def test_a_machine_can_only_keep_its_own_volume_and_not_undo_the_launchers_mark(
             try:
                 return bool(api.call("ec2", "us-east-1", operation, **params))
             except api.AwsError as error:
-                assert error.code == "UnauthorizedOperation"
+                assert error.vendor_code == "UnauthorizedOperation"
                 return False
 
     assert may("modify_instance_attribute", InstanceId=own.id, **release)
@@ -140,7 +141,7 @@ def test_a_machine_can_only_keep_its_own_volume_and_not_undo_the_launchers_mark(
     assert not may("modify_instance_attribute", InstanceId=own.id, DisableApiTermination={"Value": True})
     assert not may("create_tags", Resources=[foreign.volume], Tags=mark)
     assert not may("create_tags", Resources=[own.id], Tags=[{"Key": "dayfly-deadline", "Value": "0"}])
-    PROVIDER.inventory().keep(run.intent, run.record.run_id)
+    PROVIDER.inventory().keep(run.request, run.record.run_id)
     assert not may("modify_instance_attribute", InstanceId=own.id, **release)
 
 
@@ -159,17 +160,17 @@ class TestWithoutBooting:
     def test_a_marked_volume_is_not_kept_while_its_gpu_bills(self, aws, rehearse):
         (run := rehearse()).launch()
         inventory = PROVIDER.inventory()
-        inventory.keep(run.intent, run.record.run_id)
-        assert inventory.look(run.intent).state == "running"
+        inventory.keep(run.request, run.record.run_id)
+        assert inventory.status_of(run.request).state == "running"
 
     def test_a_mark_that_ec2_does_not_show_yet_already_counts(self, aws, rehearse):
         (run := rehearse()).launch()
         spare(vm := aws.vms[0])
         vm.guest.poweroff()
         inventory = PROVIDER.inventory()
-        inventory.keep(run.intent, run.record.run_id)
+        inventory.keep(run.request, run.record.run_id)
         del vm.instance.ec2_backend.tags[vm.volume]["dayfly-keep"]
-        inventory.remove(run.intent)
+        inventory.remove(run.request)
         assert aws.meter.billing() == [vm.volume]
 
     def test_the_volume_of_a_machine_that_was_taken_without_warning_goes(self, aws, rehearse):
@@ -186,23 +187,23 @@ class TestWithoutBooting:
         vm.instance.ec2_backend.attach_volume(vm.volume, aws.vms[1].id, "/dev/sdf")
         receipt = run.destroy(discard=True)
         assert exit_code(receipt) == 5 and f"attached to {aws.vms[1].id}" in receipt.leftovers[0].why
-        with pytest.raises(ProviderError, match="Detach it"):
+        with pytest.raises(ProviderError, match=r"vol-\w+ .* i-\w+"):
             run.recover()
         assert vm.volume in aws.meter.billing()
 
     def test_a_helper_that_fails_goes_and_the_volume_stays(self, aws, rehearse):
         subnet = aws.add_subnet("us-east-1c")
         vm = hibernated(aws, run := rehearse(aws.reserve() | {"subnet": subnet.id, "public_ip": False}))
-        kept = run.intent
-        need = planning.need_of(run.plan.spec, "aws")
-        for offer in PROVIDER.helpers(need, kept):
+        kept = run.request
+        need = job_request(run.plan.spec, "aws")
+        for offer in PROVIDER.recovery_offers(need, kept):
             PROVIDER.preflight(need, offer)
             assert "Amazon Linux" in PROVIDER.terms(need, offer).resources["instance"]
         seen = []
 
         def then_power_off(*_):
             if aws.seen("AttachVolume") and not seen:
-                seen.append(PROVIDER.inventory().look(kept).state)
+                seen.append(PROVIDER.inventory().status_of(kept).state)
                 aws.vms[1].guest.poweroff()
 
         run.heard.busy = then_power_off

@@ -9,7 +9,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from dayfly.errors import UsageError
-from dayfly.stacks import login
+from dayfly.stacks.commands.ssh import ssh_command
 from tests.clouds.aws.ec2 import GPU_IMAGE
 from tests.clouds.rig.lint import check_user_data
 
@@ -46,7 +46,7 @@ def test_everything_is_tagged_by_the_call_that_creates_it(aws, rehearse, ssh):
     tags = {"team": "équipe 1"} | {f"tag{n}": "" for n in range(42)}
     run = rehearse(ssh, tags=tags)
     vm, _ = launched(aws, run)
-    ec2, name = vm.instance.ec2_backend, run.intent.name
+    ec2, name = vm.instance.ec2_backend, run.request.name
     found = [ec2.tags[thing.id] for thing in (vm, volume_of(vm), group_of(vm), ec2.key_pairs[name])]
     found.append({tag["Key"]: tag["Value"] for tag in aws.iam.get_role(name).tags})
     found.append({tag["Key"]: tag["Value"] for tag in aws.iam.get_instance_profile(name).tags})
@@ -69,7 +69,7 @@ def test_a_spot_machine_is_one_time_and_ends_its_bill_without_the_call_that_spot
 def test_a_budget_that_binds_allows_no_bid_above_the_price_that_its_deadline_was_set_by(aws, rehearse):
     run = rehearse(market="spot", regions=["us-east-1"], limits={"price": 9, "budget": 2})
     bid = Decimal(launched(aws, run)[1]["InstanceMarketOptions.SpotOptions.MaxPrice"])
-    assert 0 <= bid - run.intent.offer.rates["compute"] < Decimal("0.0001")
+    assert 0 <= bid - run.request.offer.rates["compute"] < Decimal("0.0001")
 
 
 def test_the_spot_bid_is_what_the_price_limit_leaves_after_volume_and_address(aws, rehearse):
@@ -92,7 +92,7 @@ def test_ssh_opens_one_port_to_one_range(aws, rehearse, ssh):
     assert vm.instance.ec2_backend.key_pairs[vm.instance.key_name].public_key.startswith(
         ssh["ssh_public_key"]
     )
-    assert f"ubuntu@{vm.instance.public_ip}" in login.ssh_command(run.record, [])
+    assert f"ubuntu@{vm.instance.public_ip}" in ssh_command(run.record, [])
     run.destroy()
     assert aws.contents() == []
 
@@ -100,7 +100,7 @@ def test_ssh_opens_one_port_to_one_range(aws, rehearse, ssh):
 def test_ssh_to_a_closed_machine_names_the_options(aws, rehearse):
     launched(aws, run := rehearse())
     with pytest.raises(UsageError, match="ssh_public_key"):
-        login.ssh_command(run.record, [])
+        ssh_command(run.record, [])
 
 
 @pytest.mark.parametrize("public", [True, False])

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.aws import PROVIDER
+from dayfly.components.aws.provider import PROVIDER
 from dayfly.plan.receipt import exit_code
 from dayfly.record import formats
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.providers import job_request
 from dayfly.stacks.reporter import Clock
 from tests.clouds.aws.ec2 import QUOTA_CODES
 from tests.clouds.aws.terraform import Terraform
@@ -46,7 +46,7 @@ def test_nodes_share_a_zone_and_a_group_that_admits_only_itself_and_a_reclaim_re
 def test_a_quota_for_one_node_of_two_fails_the_check_and_a_launch_is_rolled_back(aws, rehearse):
     aws.quotas[QUOTA_CODES["g", False]] = 4
     run = rehearse(ONE_OFFER, nodes=2)
-    quota = PROVIDER.check(planning.need_of(run.plan.spec, "aws"), run.plan.offers[0])[-1]
+    quota = PROVIDER.check(job_request(run.plan.spec, "aws"), run.plan.offers[0])[-1]
     assert quota.ok is False and "the job needs 8" in quota.detail
     receipt = run.watch()
     assert (receipt.reason, exit_code(receipt), receipt.attempts) == ("quota_exceeded", 3, ())

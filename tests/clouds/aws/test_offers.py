@@ -11,7 +11,8 @@ from dayfly.market import catalog
 from dayfly.record.formats import File, Input
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
+from dayfly.stacks.prepare.providers import job_request
 
 pytestmark = pytest.mark.usefixtures("workdir")
 KEY = "arn:aws:kms:us-east-1:111122223333:key/1234abcd"
@@ -20,7 +21,7 @@ STORAGE = {"url": "s3://bucket/team", "region": "us-west-2"}
 
 def plan(options=None, **changes):
     job = {"provider": "aws", "gpu": "L4", "storage": STORAGE, "run": "true"}
-    return planning.plan(load(job | {"options": {"aws": options or {}}} | changes))
+    return make_plan(load(job | {"options": {"aws": options or {}}} | changes))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_buckets_region_comes_first_and_others_pay_for_their_outputs():
 def test_a_large_disk_counts_in_the_estimate_and_against_the_price_limit():
     assert plan(limits={"price": 1}).cost.hourly_usd == Decimal("0.8208")
     assert plan(disk="2000GB").cost.hourly_usd == Decimal("1.0290")
-    with pytest.raises(NoOfferError, match=r"\$1.0290 an hour all in"):
+    with pytest.raises(NoOfferError, match=r"\$1.0290.*limits.price"):
         plan(disk="2000GB", limits={"price": 1})
 
 
@@ -64,12 +65,12 @@ def test_a_private_subnet_has_no_address_to_pay_for():
 
 
 def test_the_preview_says_that_a_spot_price_is_an_estimate():
-    assert "up to the dearest offer here" in " ".join(plan(market="spot").terms.notes)
+    assert "up to the most expensive offer here" in " ".join(plan(market="spot").terms.notes)
 
 
 def test_an_instance_type_can_be_chosen_among_those_with_the_gpu():
     assert {offer.instance_type for offer in plan({"instance_type": "g6.2xlarge"}).offers} == {"g6.2xlarge"}
-    with pytest.raises(NoOfferError, match="Did you mean `g6.xlarge`"):
+    with pytest.raises(NoOfferError, match="`g6.xlarge`"):
         plan({"instance_type": "g5.xlarge"})
 
 
@@ -103,7 +104,7 @@ def test_what_aws_would_refuse_is_refused_before_anything_is_made(options, chang
 
 
 def test_inputs_from_another_region_are_priced_by_the_sending_one():
-    need = planning.need_of(plan().spec, "aws")
+    need = job_request(plan().spec, "aws")
     source = Location(url="s3://data/set", region="ap-northeast-1")
     large = Input(name="data", source=source, single=True, files=[File(path="data", bytes=100 * 2**30)])
     found = offers.offers(dataclasses.replace(need, inputs=(large,)))

@@ -4,7 +4,7 @@ import pytest
 
 from dayfly.plan.policy import PolicyError
 from dayfly.spec.policy import NAME
-from dayfly.stacks.buckets import Setup
+from dayfly.stacks.commands.setup import Setup
 
 pytestmark = pytest.mark.usefixtures("skipping_clock")
 
@@ -23,6 +23,6 @@ def test_a_relaunch_with_no_policy_file_fails_sooner_than_leave_the_allowed_regi
 
 def test_setup_makes_no_bucket_that_no_job_could_use(aws, workdir):
     (workdir / NAME).write_text("regions: [eu-north-1]")
-    with pytest.raises(PolicyError, match="(?s)is in us-east-2.*--region"):
+    with pytest.raises(PolicyError, match="(?s)us-east-2.*--region"):
         Setup("aws", None, "us-east-2", None)
     assert Setup("aws", None, "eu-north-1", None).location.region == "eu-north-1"

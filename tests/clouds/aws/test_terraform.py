@@ -2,8 +2,8 @@
 
 import pytest
 
-from dayfly.components.aws import PROVIDER
-from dayfly.components.contract import BucketRequest
+from dayfly.components.aws.provider import PROVIDER
+from dayfly.components.model import BucketRequest
 from tests.clouds import kept_disks
 from tests.clouds.aws.plugin import AwsPlugin
 from tests.clouds.aws.terraform import Terraform
@@ -32,8 +32,8 @@ def test_the_real_provider_launches_what_the_stand_in_does_and_fails_fast(aws, r
     for run in runs:
         run.launch()
         declared += run.stack.resources
-        inventory.remove(run.intent)
-        inventory.tidy(run.intent)
+        inventory.remove(run.request)
+        inventory.remove_free_resources(run.request)
         aws.ec2.forget(aws.vms[-1])
     by_stand_in = aws.seen("RunInstances")
     aws.calls.clear()
@@ -50,20 +50,20 @@ def test_the_real_provider_launches_what_the_stand_in_does_and_fails_fast(aws, r
     for call in by_stand_in:
         assert essentials(call).items() <= essentials(real[call.params["IamInstanceProfile.Name"]]).items()
 
-    assert inventory.look(sold_out.intent) is None
+    assert inventory.status_of(sold_out.request) is None
     for run in (plain, spot, elaborate):
-        vm = aws.ec2.vm(inventory.look(run.intent).id)
+        vm = aws.ec2.vm(inventory.status_of(run.request).id)
         assert vm.groups[0].egress_rules
         vm.guest.poweroff()
     assert aws.meter.billing() == []
 
     # Pulumi's delete comes after ours, perhaps days after.
-    aws.ec2.forget(aws.ec2.vm(inventory.look(plain.intent).id))
-    targets = [f"-target=aws_instance.{run.intent.name}" for run in (plain, elaborate)]
+    aws.ec2.forget(aws.ec2.vm(inventory.status_of(plain.request).id))
+    targets = [f"-target=aws_instance.{run.request.name}" for run in (plain, elaborate)]
     destroyed = terraform.run("destroy", *targets)
     assert "2 destroyed" in destroyed.stdout, destroyed.stderr
     for run in runs:
-        inventory.tidy(run.intent)
+        inventory.remove_free_resources(run.request)
     assert (aws.contents(), aws.denied) == ([], [])
 
 
@@ -84,7 +84,7 @@ def test_the_real_provider_attaches_a_kept_volume_so_that_it_outlives_the_helper
 def test_the_real_provider_makes_the_bucket(aws, tmp_path):
     request = BucketRequest(f"runs-{aws.account}", "us-east-1", KEY)
     stack = Stack(lambda: AwsPlugin(aws))
-    stack.up(lambda: PROVIDER.declare_bucket(request))
+    stack.up(lambda: PROVIDER.storage().declare_bucket(request))
     AwsPlugin.clients["s3", "us-east-1", aws.server.url].delete_bucket(Bucket=request.name)
     aws.calls.clear()
     applied = Terraform(tmp_path, aws, stack.resources).run("apply")

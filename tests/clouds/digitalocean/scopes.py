@@ -6,7 +6,7 @@ from tests.tools import ROOT
 
 
 def _documented(token):
-    rows = (ROOT / "docs/digitalocean.md").read_text().splitlines()
+    rows = (ROOT / "docs/providers/digitalocean.md").read_text().splitlines()
     return {
         scope for row in rows if row.startswith(f"| {token}") for scope in re.findall(r"`(\w+:\w+)`", row)
     }

@@ -2,11 +2,11 @@
 
 import pytest
 
-from dayfly.components.contract import BucketRequest
-from dayfly.components.digitalocean import PROVIDER
+from dayfly.components.digitalocean.provider import PROVIDER
+from dayfly.components.model import BucketRequest
 from dayfly.errors import UsageError
 from dayfly.spec.load import load
-from dayfly.stacks import checking
+from dayfly.stacks.commands import check
 from tests.clouds.digitalocean import scopes
 from tests.clouds.kit.inprocess import Stack
 
@@ -17,7 +17,7 @@ def failures(findings):
 
 
 def test_a_team_that_follows_the_manual_passes_and_nothing_is_created(cloud, job):
-    findings = checking.check_job(load(job | {"disk": "1TB"}), None)
+    findings = check.check_job(load(job | {"disk": "1TB"}), None)
     assert {finding.topic: finding.ok for finding in findings if "digitalocean" in finding.topic} == {
         f"digitalocean {topic}": True
         for topic in ("machine keys", "credentials", "rights", "machine credentials", "image")
@@ -42,7 +42,7 @@ def test_check_names_a_missing_scope(cloud, scope):
 
 def test_check_finds_a_locked_team_and_a_missing_image(cloud, job):
     cloud.status = "locked"
-    findings = checking.check_job(load(job | {"options": {"digitalocean": {"host_image": "gone"}}}), None)
+    findings = check.check_job(load(job | {"options": {"digitalocean": {"host_image": "gone"}}}), None)
     assert failures(findings) == ["`Training` is locked", "there is no image gone in ams3"]
 
 
@@ -78,32 +78,32 @@ def test_the_machines_key_must_write_the_record_and_read_the_inputs(cloud, rehea
     for bucket in (data, spaces[0]):
         cloud.minio.client().put_object(Bucket=bucket, Key="set/rows.jsonl", Body=b"{}")
     rehearse(inputs={"data": f"s3://{spaces[0]}/set", "local": __file__})
-    with pytest.raises(UsageError, match=f"does not work.*{data}"):
+    with pytest.raises(UsageError, match=f"DAYFLY_MACHINE_S3.*{data}"):
         rehearse(inputs={"data": f"s3://{data}/set"})
     key = cloud.spaces_keys.issue("readers", [{"bucket": spaces[0], "permission": "read"}])
     monkeypatch.setenv("DAYFLY_MACHINE_S3_ACCESS_KEY_ID", key["access_key"])
     monkeypatch.setenv("DAYFLY_MACHINE_S3_SECRET_ACCESS_KEY", key["secret_key"])
-    with pytest.raises(UsageError, match="does not work.*write"):
+    with pytest.raises(UsageError, match="DAYFLY_MACHINE_S3.*write"):
         rehearse()
 
 
 def test_the_machine_token_is_of_the_same_team_and_is_not_the_launch_token(cloud, rehearse, monkeypatch):
     cloud.foreign_tokens.add(cloud.machine_token)
-    with pytest.raises(UsageError, match="another team"):
+    with pytest.raises(UsageError, match="MACHINE_DIGITALOCEAN_TOKEN.* team"):
         rehearse()
     monkeypatch.setenv("DAYFLY_MACHINE_DIGITALOCEAN_TOKEN", f"{cloud.token}\n")
-    with pytest.raises(UsageError, match="is the launch token"):
+    with pytest.raises(UsageError, match="MACHINE_DIGITALOCEAN_TOKEN.* launch"):
         rehearse()
 
 
 def test_setup_declares_a_private_bucket_that_expires_abandoned_uploads(cloud, monkeypatch):
     request = BucketRequest("dayfly-declared", "ams3")
-    Stack(cloud.plugin).up(lambda: PROVIDER.declare_bucket(request))
+    Stack(cloud.plugin).up(lambda: PROVIDER.storage().declare_bucket(request))
     bucket = cloud.buckets["dayfly-declared"]
     assert (bucket["acl"], bucket["region"]) == ("private", "ams3")
     assert bucket["lifecycleRules"][0]["abortIncompleteMultipartUploadDays"] == 2
     monkeypatch.delenv("SPACES_ENDPOINT_URL")
-    assert PROVIDER.bucket(request).endpoint == "https://ams3.digitaloceanspaces.com"
+    assert PROVIDER.storage().plan_bucket(request).endpoint == "https://ams3.digitaloceanspaces.com"
 
 
 @pytest.mark.parametrize(
@@ -117,4 +117,4 @@ def test_setup_declares_a_private_bucket_that_expires_abandoned_uploads(cloud, m
 )
 def test_setup_refuses_what_spaces_cannot_do(asked, message):
     with pytest.raises(UsageError, match=message):
-        PROVIDER.bucket(asked)
+        PROVIDER.storage().plan_bucket(asked)

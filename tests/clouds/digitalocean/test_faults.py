@@ -8,8 +8,8 @@ import pytest
 from dayfly.errors import ProviderError, StillBillingError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat, now
-from dayfly.record.run_record import HEARTBEAT, in_slot
-from dayfly.stacks import tries
+from dayfly.record.run_record import HEARTBEAT, attempt_key
+from dayfly.stacks.attempts.inventory import ERROR_LIMIT, inventory_of
 from dayfly.stacks.reporter import Clock
 
 pytestmark = pytest.mark.usefixtures("skipping_clock")
@@ -69,7 +69,7 @@ def test_a_create_whose_answer_is_lost_is_found_and_never_resent(cloud, rehearse
 
 
 def test_a_droplet_stuck_in_its_build_is_never_reported_gone(cloud, rehearse, monkeypatch):
-    monkeypatch.setattr(tries, "REMOVAL_LIMIT", 2 * tries.ERROR_LIMIT)
+    monkeypatch.setattr("dayfly.stacks.attempts.inventory.REMOVAL_LIMIT", 2 * ERROR_LIMIT)
     cloud.droplets.building = True
     run = rehearse()
     with pytest.raises(StillBillingError, match="still running"):
@@ -132,7 +132,7 @@ def test_an_answer_that_is_not_understood_is_never_gone(cloud, rehearse, status,
     run.launch()
     cloud.server.fault("GET", "/droplets$", status, body)
     with pytest.raises(ProviderError):
-        tries.inventory_of(run.intent).look(run.intent)
+        inventory_of(run.request).status_of(run.request)
 
 
 def test_another_teams_token_cannot_declare_a_run_clean(cloud, rehearse):
@@ -151,7 +151,7 @@ def test_a_renamed_droplet_on_a_later_page_is_found(cloud, rehearse):
     cloud.api.largest_page = 1
     cloud.droplets.ever[1].request["name"] = "renamed"
     run.destroy()
-    assert cloud.contents()["droplets"] == [other.intent.name]
+    assert cloud.contents()["droplets"] == [other.request.name]
 
 
 def test_a_droplet_that_is_off_bills_until_it_is_removed(cloud, rehearse, monkeypatch):
@@ -168,7 +168,7 @@ def test_a_droplet_that_is_off_bills_until_it_is_removed(cloud, rehearse, monkey
 def test_a_spot_droplet_that_vanishes_was_reclaimed(cloud, rehearse):
     run = rehearse(gpu="MI350X", market="spot")
     run.launch()
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
     cloud.droplets.destroy(cloud.droplets.only())
     assert [attempt.reason for attempt in run.launch().attempts] == ["provider_reclaimed", None]
 
@@ -177,7 +177,7 @@ def test_a_volume_that_outlives_its_droplet_does_not_bill_for_the_gpu(cloud, reh
     run = rehearse(gpu="MI350X", market="spot", disk="2TB")
     run.launch()
     Clock().sleep(600)
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=Clock().now(), phase="running"))
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=Clock().now(), phase="running"))
     cloud.droplets.destroy(cloud.droplets.only())
     Clock().sleep(7200)
     receipt = run.destroy()
@@ -212,7 +212,7 @@ def test_a_droplet_that_goes_unwatched_is_billed_until_its_destroy_action(cloud,
     receipt = run.watch()
     two_seconds = 2 * receipt.cost.hourly_usd / 3600  # the API cuts the start and the end to whole ones
     assert abs(receipt.cost.total_usd - cloud.meter.total()) < two_seconds < cloud.meter.total() / 250
-    assert run.record.state().tries[0].end.unseen_seconds == 0
+    assert run.record.state().attempts[0].end.unseen_seconds == 0
     assert len(cloud.server.seen("GET", "actions$")) == pages
 
 

@@ -75,7 +75,7 @@ def test_the_job_runs_on_the_block_volume_and_the_gpu_goes_with_or_without_it(cl
     run = rehearse(disk="1TB", run='echo trained >"$DAYFLY_OUTPUT_DIR/model"')
     ends_its_own_bill(cloud, run)
     guest = cloud.booter.guests[0]
-    assert f"scsi-0DO_Volume_{run.intent.name} " in guest.read("/var/log/mounts").decode()
+    assert f"scsi-0DO_Volume_{run.request.name} " in guest.read("/var/log/mounts").decode()
     assert guest.read("/srv/disk/output/model") == b"trained\n"
     wait_for(lambda: len(cloud.meter.billing()) == (0 if may_delete_it else 1))
     assert (run.watch().status, cloud.contents()) == ("succeeded", {})

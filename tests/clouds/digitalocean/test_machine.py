@@ -10,8 +10,8 @@ import yaml
 
 from dayfly.errors import DayflyError, UsageError
 from dayfly.record.formats import Heartbeat, now
-from dayfly.record.run_record import HEARTBEAT, in_slot
-from dayfly.stacks import login
+from dayfly.record.run_record import HEARTBEAT, attempt_key
+from dayfly.stacks.commands import ssh
 from tests.clouds.digitalocean.keys import new_public_key
 from tests.clouds.rig.lint import check_user_data
 
@@ -46,7 +46,7 @@ def test_the_firewall_is_closed_before_the_droplet_exists(cloud, rehearse):
     assert wall["inbound_rules"] == []
     assert {rule["protocol"] for rule in wall["outbound_rules"]} == {"tcp", "udp", "icmp"}
     with pytest.raises(UsageError, match="ssh_public_key"):
-        login.ssh_command(run.record, [])
+        ssh.ssh_command(run.record, [])
 
 
 def test_ssh_comes_from_one_range_with_a_key_that_the_team_already_has(
@@ -63,7 +63,7 @@ def test_ssh_comes_from_one_range_with_a_key_that_the_team_already_has(
         {"protocol": "tcp", "ports": "22", "sources": {"addresses": ["198.51.100.7/32"]}}
     ]
     assert key in unpacked(droplet.user_data)
-    assert login.ssh_command(runs[1].record, ["true"])[-2:] == [f"root@203.0.113.{droplet.id % 250}", "true"]
+    assert ssh.ssh_command(runs[1].record, ["true"])[-2:] == [f"root@203.0.113.{droplet.id % 250}", "true"]
 
 
 def test_the_users_own_vpc_and_image_are_used(cloud, rehearse):
@@ -77,14 +77,14 @@ def test_the_users_own_vpc_and_image_are_used(cloud, rehearse):
 def test_droplet_and_volume_are_tagged_and_only_the_users_tags_stay(cloud, rehearse):
     run = rehearse(disk="1TB", tags={"team": "R&D = 1.5", "Team": "r_d___1_5", "note": "x" * 300})
     run.launch()
-    name, (volume,) = run.intent.name, cloud.volumes.live.values()
+    name, (volume,) = run.request.name, cloud.volumes.live.values()
     theirs = ["Team:r_d___1_5", "note:" + "x" * 250]
     ours = {
         name,
         f"{name}:installation:{run.record.store.installation}",
         f"{name}:run:{run.record.run_id}",
         f"{name}:attempt:1",
-        f"{name}:deadline:{int(run.intent.deadline.timestamp())}",
+        f"{name}:deadline:{int(run.request.deadline.timestamp())}",
     }
     assert set(cloud.droplets.only().tags) == set(volume["tags"]) == ours | set(theirs)
     run.destroy()
@@ -117,10 +117,10 @@ def test_user_data_stays_small_and_passes_cloud_init_and_shellcheck(cloud, rehea
 def test_a_later_attempt_waits_for_the_token_that_bounds_it(cloud, rehearse, monkeypatch):
     run = rehearse()
     run.launch()
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=now(), phase="running"))
     cloud.droplets.destroy(cloud.droplets.only())
     monkeypatch.delenv("DAYFLY_MACHINE_DIGITALOCEAN_TOKEN")
-    with pytest.raises(DayflyError, match="DAYFLY_MACHINE_DIGITALOCEAN_TOKEN is not set here"):
+    with pytest.raises(DayflyError, match="DAYFLY_MACHINE_DIGITALOCEAN_TOKEN"):
         run.launch()
     assert len(cloud.droplets.ever) == 1
     monkeypatch.setenv("DAYFLY_MACHINE_DIGITALOCEAN_TOKEN", cloud.machine_token)

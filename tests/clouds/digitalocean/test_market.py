@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from dayfly.components.digitalocean import PROVIDER
+from dayfly.components.digitalocean.provider import PROVIDER
 from dayfly.market.listing import today
 from dayfly.spec.model import Location
 from tests.clouds.digitalocean.sizes import GPU_PLANS
@@ -52,5 +52,5 @@ def test_an_outage_is_a_note(cloud):
 
 def test_only_a_spaces_bucket_is_charged_for_what_it_sends():
     spaces = Location(url="s3://set", endpoint="https://tor1.digitaloceanspaces.com")
-    assert PROVIDER.download_usd_gb(spaces) == Decimal("0.01")
-    assert PROVIDER.download_usd_gb(Location(url="s3://set")) == 0
+    assert PROVIDER.storage().download_usd_gb(spaces) == Decimal("0.01")
+    assert PROVIDER.storage().download_usd_gb(Location(url="s3://set")) == 0

@@ -3,12 +3,13 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.digitalocean import PROVIDER
+from dayfly.components.digitalocean.provider import PROVIDER
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.record.formats import File, Input
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
+from dayfly.stacks.prepare.providers import job_request
 from tests.clouds.digitalocean import sizes
 from tests.harness import dayfly
 
@@ -17,7 +18,7 @@ VPC = "5a4981aa-9653-4bd1-bef5-d6bff52042e4"
 
 @pytest.fixture
 def plan(job):
-    return lambda options=None, **changes: planning.plan(
+    return lambda options=None, **changes: make_plan(
         load(job | changes | {"options": {"digitalocean": options or {}}})
     )
 
@@ -29,7 +30,7 @@ def test_without_a_token_the_catalog_prices_a_preview(cloud, plan, monkeypatch):
     assert planned.offers[0].price_date == "2026-10-08"
     assert "the catalog's" in planned.terms.notes[-1]
     assert cloud.server.requests == []
-    with pytest.raises(UsageError, match="DIGITALOCEAN_TOKEN is not set"):
+    with pytest.raises(UsageError, match="^DIGITALOCEAN_TOKEN"):
         planned.preflight()
 
 
@@ -61,7 +62,7 @@ def test_with_a_token_todays_price_and_regions_count(cloud, plan):
     assert [(offer.region, offer.hourly_usd) for offer in offers] == [
         (r, Decimal("4.01")) for r in ("ric1", "mem1")
     ]
-    with pytest.raises(NoOfferError, match="over limits.price"):
+    with pytest.raises(NoOfferError, match="limits.price"):
         plan(gpu="MI350X", market="spot", limits={"price": "3"})
     assert {request.method for request in cloud.server.requests} == {"GET"}
 
@@ -95,7 +96,7 @@ def test_regions_and_a_vpc_narrow_the_offers(cloud, plan):
 def test_an_instance_type_picks_among_those_that_fit(plan):
     offers = plan({"instance_type": "gpu-l40sx1-48gb"}, gpu="24GB+").offers
     assert [offer.gpu for offer in offers] == ["L40S"]
-    with pytest.raises(UsageError, match="Did you mean `gpu-h100x1-80gb`"):
+    with pytest.raises(UsageError, match="`gpu-h100x1-80gb`"):
         plan({"instance_type": "gpu-h100x8-640gb"})
 
 
@@ -110,22 +111,23 @@ def test_a_large_disk_is_in_the_price_and_in_the_price_limit(plan):
     small = {"gpu": "RTX 4000 Ada", "limits": {"price": "1.00"}}
     assert plan(disk="500GB", **small).cost.hourly_usd == Decimal("0.76")
     assert plan(disk="1TB", **small).cost.hourly_usd == Decimal("0.9124")
-    with pytest.raises(NoOfferError, match=r"\$1.0648 an hour all in"):
+    with pytest.raises(NoOfferError, match=r"\$1.0648.*limits.price"):
         plan(disk="2TB", **small)
 
 
 @pytest.mark.parametrize(("gpu", "disk_gb", "kinds"), [("H100", 720, 1), ("L40S", 1329, 2)])
 def test_large_inputs_take_the_scratch_disk_or_else_a_volume(plan, gpu, disk_gb, kinds):
     data = Input(name="data", source=None, single=True, files=(File(path="shard", bytes=2**40),))
-    offer = PROVIDER.offers(planning.need_of(plan(gpu=gpu).spec, "digitalocean", (data,)))[0]
+    offer = PROVIDER.offers(job_request(plan(gpu=gpu).spec, "digitalocean", (data,)))[0]
     assert (offer.disk_gb, len(offer.rates)) == (disk_gb, kinds)
 
 
 def test_a_bucket_in_spaces_has_a_region():
     assert (
-        PROVIDER.region_of(Location(url="s3://b", endpoint="https://tor1.digitaloceanspaces.com")) == "tor1"
+        PROVIDER.storage().region_of(Location(url="s3://b", endpoint="https://tor1.digitaloceanspaces.com"))
+        == "tor1"
     )
-    assert PROVIDER.region_of(Location(url="s3://b", region="tor1")) is None
+    assert PROVIDER.storage().region_of(Location(url="s3://b", region="tor1")) is None
 
 
 def test_without_the_machine_token_the_worst_case_is_unbounded(plan, monkeypatch):
@@ -138,13 +140,13 @@ def test_without_the_machine_token_the_worst_case_is_unbounded(plan, monkeypatch
 
 
 def test_an_outage_is_no_offer_and_a_wrong_token_is_a_usage_error(cloud, plan, monkeypatch):
-    with cloud.server.refusing(), pytest.raises(NoOfferError, match="cannot reach DigitalOcean"):
+    with cloud.server.refusing(), pytest.raises(NoOfferError, match=cloud.server.url):
         plan()
     monkeypatch.setenv("DIGITALOCEAN_TOKEN", "dop_v1_revoked")
-    with pytest.raises(UsageError, match="wrong, expired or revoked"):
+    with pytest.raises(UsageError, match="(?s)401.*DIGITALOCEAN_TOKEN"):
         plan()
     monkeypatch.setenv("DIGITALOCEAN_TOKEN", "dop_v1_half\nof-it")
-    with pytest.raises(UsageError, match="characters that no token has") as error:
+    with pytest.raises(UsageError, match="^DIGITALOCEAN_TOKEN.* characters") as error:
         plan()
     assert "half" not in str(error.value)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dayfly.components.digitalocean import PROVIDER
+from dayfly.components.digitalocean.provider import PROVIDER
 from dayfly.errors import ProviderError, UsageError
 from tests.clouds.digitalocean import scopes
 
@@ -13,8 +13,8 @@ def test_droplets_that_are_off_and_lone_volumes_are_found_at_the_meters_price(cl
     lone.launch()
     cloud.droplets.ever[0].guest.poweroff()
     cloud.droplets.destroy(cloud.droplets.ever[1])
-    found = PROVIDER.inventory().survey(off.record.store.installation, [])
-    assert [one.name for one in found] == [off.intent.name, lone.intent.name]
+    found = PROVIDER.inventory().find_all(off.record.store.installation, [])
+    assert [one.name for one in found] == [off.request.name, lone.request.name]
     billing = [item.hourly for item in cloud.meter.items if item.stopped is None]
     assert [one.offer.hourly_usd for one in found] == billing
 
@@ -22,16 +22,16 @@ def test_droplets_that_are_off_and_lone_volumes_are_found_at_the_meters_price(cl
 def test_a_token_that_may_not_read_volumes_will_do_unless_a_run_has_one(cloud, rehearse, monkeypatch):
     offer = rehearse(disk="1TB").plan.offers[0]
     monkeypatch.setenv("DIGITALOCEAN_TOKEN", cloud.api.new_token(scopes.LAUNCHER - {"block_storage:read"}))
-    assert PROVIDER.inventory().survey("0" * 12, []) == []
+    assert PROVIDER.inventory().find_all("0" * 12, []) == []
     with pytest.raises(ProviderError, match="403"):
-        PROVIDER.inventory().survey("0" * 12, [offer])
+        PROVIDER.inventory().find_all("0" * 12, [offer])
 
 
 @pytest.mark.parametrize("token", ["", "revoked"])
 def test_a_missing_or_wrong_token_is_the_users_to_mend(cloud, monkeypatch, token):
     monkeypatch.setenv("DIGITALOCEAN_TOKEN", token)
     with pytest.raises(UsageError, match="DIGITALOCEAN_TOKEN"):
-        PROVIDER.inventory().survey("0" * 12, [])
+        PROVIDER.inventory().find_all("0" * 12, [])
 
 
 def test_a_token_that_is_rejected_at_the_create_is_named_as_the_reason(cloud, rehearse, skipping_clock):
@@ -47,6 +47,6 @@ def test_a_volume_that_is_attached_to_another_droplet_is_named_and_left(cloud, r
     cloud.droplets.destroy(cloud.droplets.ever[0])
     (volume,) = cloud.volumes.live.values()
     volume["droplet_ids"] = [cloud.droplets.ever[1].id]
-    with pytest.raises(ProviderError, match=f"attached to {other.intent.name}"):
-        PROVIDER.inventory().remove(run.intent, discard=True)
-    assert cloud.contents()["volumes"] == [run.intent.name]
+    with pytest.raises(ProviderError, match=other.request.name):
+        PROVIDER.inventory().remove(run.request, discard=True)
+    assert cloud.contents()["volumes"] == [run.request.name]

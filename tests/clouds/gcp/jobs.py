@@ -1,7 +1,7 @@
 """The job that these tests vary."""
 
 from dayfly.record.formats import Heartbeat, now
-from dayfly.record.run_record import HEARTBEAT, in_slot
+from dayfly.record.run_record import HEARTBEAT, attempt_key
 
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f me@laptop"
 DEEP_LEARNING = (
@@ -23,7 +23,7 @@ def job(options=None, **changes):
 
 def beat(run):
     """A machine that does not really boot sends no heartbeat."""
-    run.record.write(in_slot(run.intent.slot, HEARTBEAT), Heartbeat(at=now(), phase="running"))
+    run.record.write(attempt_key(run.request.attempt_id, HEARTBEAT), Heartbeat(at=now(), phase="running"))
 
 
 def assert_settled(cloud, receipt, seconds=4):

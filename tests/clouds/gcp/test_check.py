@@ -2,11 +2,11 @@
 
 import pytest
 
-from dayfly.components.contract import BucketRequest
-from dayfly.components.gcp import PROVIDER
+from dayfly.components.gcp.provider import PROVIDER
+from dayfly.components.model import BucketRequest
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.spec.load import load
-from dayfly.stacks import checking
+from dayfly.stacks.commands import check
 from tests.clouds.gcp.jobs import DEEP_LEARNING, KMS_KEY, job
 from tests.clouds.gcp.plugin import Google
 from tests.clouds.kit.inprocess import Stack
@@ -15,7 +15,7 @@ ROLES = ["compute.securityAdmin", "iam.serviceAccountAdmin", "iam.serviceAccount
 
 
 def said(ok, **changes):
-    found = [one for one in checking.check_job(load(job(**changes)), None) if one.topic.startswith("gcp")]
+    found = [one for one in check.check_job(load(job(**changes)), None) if one.topic.startswith("gcp")]
     return "\n".join(f"{one.detail} {one.remedy}" for one in found if one.ok is ok)
 
 
@@ -59,7 +59,7 @@ def test_a_launch_goes_ahead_where_rights_cannot_be_read(cloud, open_run):
 
 def test_a_new_projects_global_quota_of_zero_is_found_before_any_region_is_tried(cloud, open_run):
     cloud.compute.quotas["GPUS_ALL_REGIONS"] = 0
-    with pytest.raises(NoOfferError, match="Ask for more GPUS_ALL_REGIONS at https://"):
+    with pytest.raises(NoOfferError, match="GPUS_ALL_REGIONS.* https://"):
         open_run()
 
 
@@ -126,13 +126,13 @@ def test_an_s3_store_needs_keys_that_are_set_aside_for_machines(cloud, minio, op
     monkeypatch.setenv("DAYFLY_MACHINE_S3_SECRET_ACCESS_KEY", secret)
     run = open_run(storage=storage)
     run.launch()
-    assert str(run.intent.offer.egress_usd_gb) == "0.12"
+    assert str(run.request.offer.egress_usd_gb) == "0.12"
     assert {resource for resource, _ in cloud.iam.members()} == {*cloud.compute.vms, *cloud.compute.disks}
 
 
 def test_setup_makes_a_private_bucket_that_a_run_can_use(cloud, open_run):
     request = BucketRequest("dayfly-new", kms_key=KMS_KEY)
-    Stack(lambda: Google(cloud)).up(lambda: PROVIDER.declare_bucket(request))
+    Stack(lambda: Google(cloud)).up(lambda: PROVIDER.storage().declare_bucket(request))
     settings = cloud.storage.buckets["dayfly-new"].settings
     assert settings["location"] == "US-CENTRAL1"
     assert settings["iamConfiguration"]["publicAccessPrevention"] == "enforced"
@@ -141,7 +141,7 @@ def test_setup_makes_a_private_bucket_that_a_run_can_use(cloud, open_run):
     assert [rule["action"]["type"] for rule in settings["lifecycle"]["rule"]] == [
         "AbortIncompleteMultipartUpload"
     ]
-    assert open_run(storage=PROVIDER.bucket(request).url).launch().attempts
+    assert open_run(storage=PROVIDER.storage().plan_bucket(request).url).launch().attempts
 
 
 @pytest.mark.parametrize(
@@ -155,4 +155,4 @@ def test_setup_makes_a_private_bucket_that_a_run_can_use(cloud, open_run):
 )
 def test_setup_refuses_what_google_would(request_, message):
     with pytest.raises(UsageError, match=message):
-        PROVIDER.bucket(request_)
+        PROVIDER.storage().plan_bucket(request_)

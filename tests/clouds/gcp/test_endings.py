@@ -7,7 +7,8 @@ import pytest
 
 from dayfly.errors import ProviderError
 from dayfly.plan.receipt import exit_code
-from dayfly.stacks import freeing, tries
+from dayfly.stacks.attempts.inventory import inventory_of
+from dayfly.stacks.commands import rm
 from tests.clouds.gcp.emulator.discovery import error_body
 from tests.clouds.gcp.jobs import assert_settled, beat
 
@@ -185,7 +186,7 @@ def test_a_refused_delete_is_exit_5_until_it_works(cloud, open_run):
     running(cloud, run)
     refusal = cloud.api.fault("DELETE", INSTANCE, 403, error_body(403, "forbidden", "No"), times=math.inf)
     receipt = run.destroy()
-    assert (exit_code(receipt), [left.id for left in receipt.leftovers]) == (5, [run.intent.name])
+    assert (exit_code(receipt), [left.id for left in receipt.leftovers]) == (5, [run.request.name])
     refusal.clear()
     assert_settled(cloud, run.destroy())
 
@@ -205,7 +206,7 @@ def test_an_odd_answer_is_never_taken_for_gone(cloud, open_run, status, body):
     run.launch()
     cloud.api.fault("GET", INSTANCE, status, body, times=math.inf)
     with pytest.raises(ProviderError):
-        tries.inventory_of(run.intent).look(run.intent)
+        inventory_of(run.request).status_of(run.request)
 
 
 def test_a_grant_is_revoked_while_another_run_changes_the_policy(cloud, open_run):
@@ -231,10 +232,10 @@ def test_a_deleted_runs_machine_is_not_billed_to_a_new_run_of_its_name(cloud, op
     old = open_run(name="again")
     running(cloud, old, 600)
     old.destroy()
-    name = old.intent.name
-    freeing.remove(old.record)
+    name = old.request.name
+    rm.remove(old.record)
     cloud.clock.advance(60)
     cloud.api.fault("POST", INSERT, 400, error_body(400, "invalid", "No"))
     new = open_run(name="again")
     receipt = new.watch()
-    assert (new.intent.name, receipt.attempts, receipt.cost.total_usd) == (name, (), Decimal(0))
+    assert (new.request.name, receipt.attempts, receipt.cost.total_usd) == (name, (), Decimal(0))

@@ -1,13 +1,13 @@
-"""Disks that hold outputs, and the helper machine that reads them."""
+"""Disks that hold outputs, and the recovery machine that reads them."""
 
 import math
 
 import pytest
 
-from dayfly.components.gcp import PROVIDER
+from dayfly.components.gcp.provider import PROVIDER
 from dayfly.errors import EngineError, ProviderError, StillBillingError
 from dayfly.plan.receipt import exit_code
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.providers import job_request
 from tests.clouds import kept_disks
 from tests.clouds.gcp.emulator.discovery import error_body
 from tests.clouds.gcp.jobs import KMS_KEY, assert_settled, job
@@ -72,8 +72,8 @@ def test_googles_limit_spares_a_marked_disk_and_one_whose_vm_powered_off(cloud, 
         run.launch()
         report_running(run)
     inventory = PROVIDER.inventory()
-    inventory.keep(marked.intent, marked.record.run_id)
-    assert inventory.look(marked.intent).state == "running"
+    inventory.keep(marked.request, marked.record.run_id)
+    assert inventory.status_of(marked.request).state == "running"
     cloud.compute.created[1].guest.poweroff()
     cloud.clock.advance(86400)
     assert [[left.kept for left in run.watch().leftovers] for run in (marked, powered_off)] == [[True]] * 2
@@ -114,15 +114,15 @@ def test_a_disk_that_is_attached_elsewhere_is_never_deleted(cloud, open_run):
 def test_a_hyperdisk_gets_a_helper_that_can_take_it_and_outlives_that_helpers_limit(cloud, open_run):
     cloud.compute.reservations["ours"] = "us-central1-b"
     run = open_run(gpu="RTX PRO 6000", options={"reservation": "ours", "zone": "us-central1-b"})
-    vm, kept, seen = hibernated(cloud, run), run.intent, []
-    need = planning.need_of(run.plan.spec, "gcp")
-    (offer,) = PROVIDER.helpers(need, kept)
+    vm, kept, seen = hibernated(cloud, run), run.request, []
+    need = job_request(run.plan.spec, "gcp")
+    (offer,) = PROVIDER.recovery_offers(need, kept)
     PROVIDER.preflight(need, offer)
     assert PROVIDER.terms(need, offer).resources["instance"] == "n4-highcpu-2 from debian-13"
 
     def then_hang(_text):
-        if cloud.compute.vms and run.record.is_declared(run.intent) and not seen:
-            seen.append(PROVIDER.inventory().look(kept).state)
+        if cloud.compute.vms and run.record.is_declared(run.request) and not seen:
+            seen.append(PROVIDER.inventory().status_of(kept).state)
             cloud.clock.advance(86400)
 
     run.heard.busy = then_hang

@@ -6,11 +6,11 @@ from importlib import resources
 import httpx
 import pytest
 
-from dayfly.components.gcp.traits import DEFAULT_IMAGE
+from dayfly.components.gcp.options import DEFAULT_IMAGE
 from dayfly.errors import StoreError, UsageError
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.stacks import login
+from dayfly.stacks.commands import ssh
 from tests.clouds.gcp.jobs import DEEP_LEARNING, KMS_KEY, SSH_KEY
 from tests.clouds.rig.lint import check_user_data
 
@@ -52,7 +52,7 @@ def test_each_gpu_and_market_launches_and_bills_what_was_quoted(cloud, launch, g
     assert (vm.status, vm.model) == ("RUNNING", model)
     (declared,) = (resource for resource in run.stack.resources if resource.type.endswith("Instance"))
     assert declared.secrets & {"metadata", "request"}
-    assert {item.kind: item.hourly for item in cloud.meter.items} == pytest.approx(run.intent.offer.rates)
+    assert {item.kind: item.hourly for item in cloud.meter.items} == pytest.approx(run.request.offer.rates)
     margin = int(vm.scheduling["maxRunDuration"]["seconds"]) - 3 * 3600
     assert margin == (300 if market == "flex-start" else 60)
 
@@ -61,18 +61,18 @@ def test_nothing_comes_in_and_other_machines_are_unaffected(cloud, launch):
     run, vm = launch()
     assert not cloud.compute.admits(vm, "203.0.113.9", 22)
     assert vm.metadata["block-project-ssh-keys"] == "TRUE"
-    with pytest.raises(UsageError, match="no inbound traffic"):
-        login.ssh_command(run.record, [])
+    with pytest.raises(UsageError, match="ssh_public_key"):
+        ssh.ssh_command(run.record, [])
     _, neighbour = launch(options={"firewall": False})
     assert cloud.compute.admits(neighbour, "203.0.113.9", 22)
 
 
 def test_ssh_comes_in_from_the_given_range_only(cloud, launch, monkeypatch):
     run, vm = launch(options={"ssh_public_key": SSH_KEY, "ssh_cidr": "203.0.113.0/24"})
-    tries = [("203.0.113.9", 22), ("203.0.113.9", 80), ("198.51.100.9", 22)]
-    assert [cloud.compute.admits(vm, *attempt) for attempt in tries] == [True, False, False]
-    monkeypatch.setattr(login.shutil, "which", lambda name: name)
-    user, address = login.ssh_command(run.record, [])[-1].split("@")
+    attempts = [("203.0.113.9", 22), ("203.0.113.9", 80), ("198.51.100.9", 22)]
+    assert [cloud.compute.admits(vm, *attempt) for attempt in attempts] == [True, False, False]
+    monkeypatch.setattr(ssh.shutil, "which", lambda name: name)
+    user, address = ssh.ssh_command(run.record, [])[-1].split("@")
     assert vm.metadata["ssh-keys"].startswith(f"{user}:{SSH_KEY.rpartition(' ')[0]}")
     assert address == vm.resource["networkInterfaces"][0]["accessConfigs"][0]["natIP"]
 
@@ -151,7 +151,7 @@ def test_a_teams_own_network_key_image_and_account_are_used(cloud, launch, marke
     assert vm.request["serviceAccounts"][0]["email"] == account
     assert "common-cu129" in cloud.compute.disks[vm.disk_path]["sourceImage"]
     assert list(cloud.compute.firewalls.values())[-1]["network"].endswith(network)
-    assert "ipv4" not in run.intent.offer.rates
+    assert "ipv4" not in run.request.offer.rates
     assert vm.guest.startup_script and not vm.guest.user_data
 
 

@@ -5,14 +5,15 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.gcp import PROVIDER, market, prices
+from dayfly.components.gcp import market
+from dayfly.components.gcp.provider import PROVIDER
 from dayfly.errors import ProviderError, UsageError
 from dayfly.market import catalog
 from dayfly.market.gpus import GpuRequest
 from dayfly.market.listing import Wanted, today
 from dayfly.spec.load import load
 from dayfly.spec.model import Location
-from dayfly.stacks import planning
+from dayfly.stacks.prepare import plan
 from tests.clouds.gcp.emulator.hardware import EU, SHAPES, US
 from tests.clouds.gcp.emulator.market import SSD
 from tests.clouds.gcp.jobs import job
@@ -32,7 +33,7 @@ def rows(answer):
 
 def test_the_live_view_says_where_a_type_is_sold_with_todays_spot_price_and_a_score(viewer):
     viewer.market.spot_prices[US, "g2-standard-4"] = "0.423"
-    answer = PROVIDER.stock(L4)
+    answer = PROVIDER.live_prices().stock(L4)
     found = rows(answer)
     spot, on_demand = found["g2-standard-4", US, "spot"], found["g2-standard-4", US, "on-demand"]
     assert (spot.status, spot.usd_hour, spot.as_of) == ("OFFERED", Decimal("0.423"), today())
@@ -45,11 +46,11 @@ def test_the_live_view_says_where_a_type_is_sold_with_todays_spot_price_and_a_sc
 
 def test_a_score_of_zero_is_shown(viewer):
     viewer.market.obtainability[US] = 0.0
-    assert rows(PROVIDER.stock(L4))["g2-standard-4", US, "spot"].signal == "spot 0/10"
+    assert rows(PROVIDER.live_prices().stock(L4))["g2-standard-4", US, "spot"].signal == "spot 0/10"
 
 
 def test_without_the_right_to_advice_the_catalogs_price_stays_and_there_is_no_signal(cloud):
-    answer = PROVIDER.stock(L4)
+    answer = PROVIDER.live_prices().stock(L4)
     row = rows(answer)["g2-standard-4", US, "spot"]
     assert (row.status, row.signal, row.as_of) == ("OFFERED", None, "2026-07-30")
     assert ["compute.advice.capacity" in note for note in answer.notes] == [True, True]
@@ -59,7 +60,7 @@ def test_without_the_right_to_advice_the_catalogs_price_stays_and_there_is_no_si
 def test_a_spot_price_that_cannot_be_right_leaves_the_catalogs(viewer, money):
     history = {"priceHistory": [{"interval": {"startTime": "2026-01-01T08:00:00Z"}, "listPrice": money}]}
     viewer.api.fault("POST", f"{US}/advice/capacityHistory", 200, history)
-    answer = PROVIDER.stock(L4)
+    answer = PROVIDER.live_prices().stock(L4)
     row = rows(answer)["g2-standard-4", US, "spot"]
     assert (row.usd_hour, row.as_of, row.signal) == (Decimal("0.3973"), "2026-07-30", "spot 9/10")
     assert "the catalog's price for spot g2-standard-4 in us-central1" in answer.notes[0]
@@ -67,12 +68,12 @@ def test_a_spot_price_that_cannot_be_right_leaves_the_catalogs(viewer, money):
 
 def test_only_the_cheapest_spot_offers_are_asked_about(viewer, monkeypatch):
     monkeypatch.setattr(market, "MAX_ADVISED", 2)
-    answer = PROVIDER.stock(Wanted())
+    answer = PROVIDER.live_prices().stock(Wanted())
     assert {row.instance_type for row in answer.listings if row.signal} == {"g2-standard-4"}
     assert (len(viewer.api.seen("POST", "advice")), "name a `--gpu`" in answer.notes[0]) == (4, True)
 
 
-@pytest.mark.parametrize("ask", [PROVIDER.stock, PROVIDER.prices])
+@pytest.mark.parametrize("ask", [PROVIDER.live_prices().stock, PROVIDER.live_prices().prices])
 def test_a_list_that_breaks_off_is_an_error_and_not_unavailable(viewer, ask):
     viewer.api.fault("GET", "machineTypes", 503, times=math.inf, when=lambda r: "pageToken" in r.query)
     with pytest.raises(ProviderError, match="503"):
@@ -82,17 +83,17 @@ def test_a_list_that_breaks_off_is_an_error_and_not_unavailable(viewer, ask):
 def test_missing_or_wrong_credentials_are_the_users_to_mend(viewer, monkeypatch):
     viewer.iam.revoked = True
     with pytest.raises(UsageError, match="application-default login"):
-        PROVIDER.stock(L4)
+        PROVIDER.live_prices().stock(L4)
     assert PROVIDER.has_credentials()
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
     with pytest.raises(UsageError, match="no credentials"):
-        PROVIDER.prices(L4)
+        PROVIDER.live_prices().prices(L4)
     assert not PROVIDER.has_credentials()
 
 
 def test_the_parts_add_up_to_googles_published_price_of_each_whole_machine(viewer, monkeypatch):
     monkeypatch.setitem(SHAPES, "a3-megagpu-8g", SHAPES["a3-highgpu-8g"])  # sold in the same zones
-    found = rows(PROVIDER.prices(Wanted()))
+    found = rows(PROVIDER.live_prices().prices(Wanted()))
     assert {(name, market): float(round(row.usd_hour, 3)) for (name, _, market), row in found.items()} == {
         ("g2-standard-4", "on-demand"): 0.707,
         ("g2-standard-4", "spot"): 0.356,
@@ -108,7 +109,7 @@ def test_the_parts_add_up_to_googles_published_price_of_each_whole_machine(viewe
 
 
 def test_a_machine_of_which_only_the_gpu_has_a_price_keeps_its_old_row(viewer):
-    answer = PROVIDER.prices(Wanted(gpus=L4.gpus, markets=("on-demand",)))
+    answer = PROVIDER.live_prices().prices(Wanted(gpus=L4.gpus, markets=("on-demand",)))
     assert list(rows(answer)) == [("g2-standard-4", US, "on-demand")]
     assert answer.notes[0].startswith("old prices stay for on-demand g2-standard-4 in europe-west4:")
 
@@ -125,25 +126,28 @@ def test_a_machine_of_which_only_the_gpu_has_a_price_keeps_its_old_row(viewer):
 def test_a_doubtful_price_of_the_local_disks_leaves_the_machines_that_have_them(viewer, skus):
     viewer.page_size = 100
     viewer.market.skus = [sku for sku in viewer.market.skus if sku[0] != SSD] + skus
-    answer = PROVIDER.prices(Wanted(gpus=(GpuRequest.parse("A100"),), markets=("on-demand",)))
+    answer = PROVIDER.live_prices().prices(Wanted(gpus=(GpuRequest.parse("A100"),), markets=("on-demand",)))
     assert list(rows(answer)) == [("a2-highgpu-1g", US, "on-demand")]
 
 
 def test_a_refresh_with_cloud_billing_off_says_how_to_turn_it_on(viewer):
     viewer.disabled_apis.add("cloudbilling")
     with pytest.raises(ProviderError, match="gcloud services enable cloudbilling"):
-        PROVIDER.prices(L4)
+        PROVIDER.live_prices().prices(L4)
 
 
 def test_a_job_is_planned_at_the_refreshed_price(cloud):
-    catalog.update("gcp", PROVIDER.prices(L4).listings)
-    offer = planning.plan(load(job(market="spot", regions=[US]))).offers[0]
+    catalog.update("gcp", PROVIDER.live_prices().prices(L4).listings)
+    offer = plan.make_plan(load(job(market="spot", regions=[US]))).offers[0]
     assert (offer.rates["compute"], offer.price_date) == (Decimal("0.356"), today())
 
 
 def test_the_parts_of_every_series_in_the_catalog_are_known():
-    assert {row.instance_type.rpartition("-")[0] for row in catalog.listings("gcp")} == set(prices.SERIES)
+    assert {row.instance_type.rpartition("-")[0] for row in catalog.listings("gcp")} == set(market.SERIES)
 
 
 def test_only_its_own_buckets_charge_for_a_download():
-    assert [str(PROVIDER.download_usd_gb(Location(url=f"{s}://data"))) for s in ("gs", "s3")] == ["0.12", "0"]
+    assert [str(PROVIDER.storage().download_usd_gb(Location(url=f"{s}://data"))) for s in ("gs", "s3")] == [
+        "0.12",
+        "0",
+    ]

@@ -7,15 +7,19 @@ import pytest
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat, Result, now
-from dayfly.record.run_record import HEARTBEAT, RESULT, in_slot
+from dayfly.record.run_record import HEARTBEAT, RESULT, attempt_key
 from tests.clouds.gcp.jobs import assert_settled
 
 
 def report(run, *nodes, **result):
     for node in nodes:
-        run.record.write(in_slot(run.intent.slot, HEARTBEAT, node), Heartbeat(at=now(), phase="running"))
+        run.record.write(
+            attempt_key(run.request.attempt_id, HEARTBEAT, node), Heartbeat(at=now(), phase="running")
+        )
         if result:
-            run.record.write(in_slot(run.intent.slot, RESULT, node), Result(finished_at=now(), **result))
+            run.record.write(
+                attempt_key(run.request.attempt_id, RESULT, node), Result(finished_at=now(), **result)
+            )
 
 
 @pytest.mark.slow
@@ -62,7 +66,7 @@ def test_a_launch_that_gets_only_some_nodes_is_rolled_back_billed_and_no_attempt
     assert (attempt.number, passed.reason) == (1, "capacity_unavailable")
     assert "of 3 nodes had started, and were removed" in passed.detail
     assert [vm.zone[-1] for vm in cloud.compute.vms.values()] == ["b"] * 3
-    assert run.intent.life_seconds <= 3600 - 60  # the minute that was billed
+    assert run.request.life_seconds <= 3600 - 60  # the minute that was billed
     assert_settled(cloud, run.destroy())
 
 
@@ -100,12 +104,12 @@ def test_only_the_volume_of_the_node_with_unsaved_outputs_is_kept(cloud, open_ru
 
 
 def test_limits_and_quotas_count_every_node(cloud, open_run):
-    with pytest.raises(NoOfferError, match="for 2 nodes, over limits.price"):
+    with pytest.raises(NoOfferError, match="2 nodes.*limits.price"):
         open_run(nodes=2, limits={"price": 1})
-    with pytest.raises(UsageError, match="one by one"):
+    with pytest.raises(UsageError, match="(?s)flex-start.*`nodes`"):
         open_run(nodes=2, market="flex-start")
     (run := open_run(nodes=2, limits={"budget": 3})).launch()
-    assert abs(sum(item.hourly for item in cloud.meter.items) * run.intent.life_seconds / 3600 - 3) < 0.01
+    assert abs(sum(item.hourly for item in cloud.meter.items) * run.request.life_seconds / 3600 - 3) < 0.01
     cloud.compute.quotas["GPUS_ALL_REGIONS"] = 3
     with pytest.raises(NoOfferError, match="4 needed"):
         open_run(nodes=4)

@@ -5,14 +5,14 @@ import pytest
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.market import catalog
 from dayfly.spec.load import load
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
 from tests.clouds.gcp.jobs import KMS_KEY, SSH_KEY, job
 
 pytestmark = pytest.mark.usefixtures("cloud")
 
 
 def plan(**changes):
-    return planning.plan(load(job(**changes)))
+    return make_plan(load(job(**changes)))
 
 
 def test_there_is_an_offer_for_each_zone_that_has_the_machine_type():
@@ -36,7 +36,7 @@ def test_every_flex_start_price_of_the_catalog_is_offered_as_it_is(monkeypatch):
 def test_a_large_disk_counts_towards_the_price_and_its_limit():
     assert plan(disk="2048GB").cost.hourly_usd == Decimal("0.9923")  # 0.7068 + 2048 * 0.10 / 730 + 0.005
     assert plan(limits={"price": "0.80"}).offers
-    with pytest.raises(NoOfferError, match=r"0\.9923 an hour all in"):
+    with pytest.raises(NoOfferError, match=r"0\.9923.*limits.price"):
         plan(disk="2048GB", limits={"price": "0.80"})
 
 
@@ -80,7 +80,7 @@ def test_a_key_or_a_subnet_ties_the_machine_to_its_region():
     assert {offer.region for offer in plan(regions=[], options={"kms_key": KMS_KEY}).offers} == {
         "us-central1"
     }
-    with pytest.raises(NoOfferError, match="ties the machine to us-central1"):
+    with pytest.raises(NoOfferError, match="options.gcp.* us-central1"):
         plan(regions=["europe-west4"], options={"kms_key": KMS_KEY})
 
 

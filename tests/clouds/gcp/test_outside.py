@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from dayfly.components.contract import BucketRequest
-from dayfly.components.gcp import PROVIDER
+from dayfly.components.gcp.provider import PROVIDER
+from dayfly.components.model import BucketRequest
 from tests.clouds import kept_disks
 from tests.clouds.gcp.emulator.cloud import Cloud
 from tests.clouds.gcp.emulator.discovery import problems
@@ -46,7 +46,7 @@ def test_the_real_provider_sends_what_the_stand_in_sends(cloud, open_run, tmp_pa
     spot.launch()
     reserved.launch()
     setup = Stack(lambda: Google(cloud))
-    setup.up(lambda: PROVIDER.declare_bucket(BucketRequest("new-bucket", kms_key=KMS_KEY)))
+    setup.up(lambda: PROVIDER.storage().declare_bucket(BucketRequest("new-bucket", kms_key=KMS_KEY)))
 
     with Cloud() as real:
         real.storage.add_bucket("records")

@@ -19,7 +19,7 @@ import psutil
 from ruamel.yaml import YAML
 
 from dayfly.components.local.inventory import stop_processes
-from dayfly.stacks import install
+from dayfly.stacks.engine import install
 from tests import tools
 from tests.clouds.github.emulator import REPOSITORY
 from tests.clouds.github.protocol import commands_in, expanded, holds, outputs_in

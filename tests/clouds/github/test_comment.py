@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from dayfly.cli import pull_request
-from dayfly.cli.pull_request import MARKER, post
+from dayfly.cli.github import api
+from dayfly.cli.github.api import MARKER, post
 from dayfly.errors import DayflyError, UsageError
 from tests.clouds.github.emulator import BOT, NUMBER, REPOSITORY
 
@@ -15,7 +15,7 @@ def in_a_workflow(github, monkeypatch):
     monkeypatch.setenv("GITHUB_API_URL", github.url)
     monkeypatch.setenv("GITHUB_REPOSITORY", REPOSITORY)
     monkeypatch.setenv("GITHUB_TOKEN", github.token())
-    monkeypatch.setattr(pull_request, "PAUSES", (0, 0))
+    monkeypatch.setattr(api, "PAUSES", (0, 0))
 
 
 def test_our_comment_is_found_on_a_later_page_and_no_other_is_edited(github):
@@ -60,14 +60,14 @@ def test_a_list_that_cannot_be_read_is_not_taken_for_an_empty_one(github, capsys
 
 
 def test_what_cannot_be_posted_is_named(github, monkeypatch):
-    with pytest.raises(UsageError, match="does not start with"):
+    with pytest.raises(UsageError, match=MARKER):
         post("no marker", NUMBER, None)
     with pytest.raises(UsageError, match="65,536"):
         post(MARKER + "x" * 65_536, NUMBER, None)
     for token, message in (
         (github.token(writes=False), "pull-requests: write"),
         ("", "GITHUB_TOKEN"),
-        ("old", "wrong or has expired"),
+        ("old", "401.*\nGITHUB_TOKEN"),
     ):
         monkeypatch.setenv("GITHUB_TOKEN", token)
         with pytest.raises(UsageError, match=message):

@@ -9,14 +9,13 @@ from importlib import metadata
 import jsonschema
 import pytest
 
-from dayfly.cli import action_source, workflows
+from dayfly.cli.github import action_ref, workflows
 from dayfly.cli.main import dayfly, main
 from dayfly.components import registry
 from dayfly.record import bundle
 from tests.clouds.github import tools
 from tests.clouds.github.runner import read
-from tests.clouds.rig.tools import shellcheck
-from tests.tools import ROOT
+from tests.tools import ROOT, shellcheck
 
 ACTION = ("--action", "team/tools@v1")
 JOB = "provider: local\nrun: 'true'\n"
@@ -79,7 +78,7 @@ def test_workflows_pass_actionlint_and_ask_for_little(init, workdir):
 def test_the_secrets_of_a_provider_are_those_on_its_page():
     for name in registry.NAMES:
         for variable in registry.provider(name).traits.secrets:
-            assert variable in (ROOT / "docs" / f"{name}.md").read_text()
+            assert variable in (ROOT / "docs/providers" / f"{name}.md").read_text()
 
 
 def test_the_action_passes_its_schema_and_actionlint(workdir):
@@ -152,13 +151,13 @@ def test_a_repository_without_a_job_gets_the_example_with_its_schema(init, workd
     ("arguments", "message"),
     [
         (["--action", "dayfly"], "OWNER/REPO@COMMIT"),
-        (["--action", "a/b@c\nrun: x"], "cannot name an action"),
-        (["--action", "./vendor"], "has no action.yml"),
-        (["--provider", "asw"], "Did you mean `aws`"),
-        (["--job", "${{ secrets.A }}.yaml"], "cannot name the file"),
-        (["--job", "../outside.yaml"], "outside the repository"),
-        (["--job", "missing.yaml"], "no such file"),
-        (["--job", "job.yaml"], "Nothing was written"),
+        (["--action", "a/b@c\nrun: x"], "error: --action: `a/b@c"),
+        (["--action", "./vendor"], "action.yml"),
+        (["--provider", "asw"], "`aws`?"),
+        (["--job", "${{ secrets.A }}.yaml"], "'${{ secrets.A }}.yaml'"),
+        (["--job", "../outside.yaml"], "/outside.yaml is outside"),
+        (["--job", "missing.yaml"], "missing.yaml: "),
+        (["--job", "job.yaml"], ".github/actions"),
     ],
 )
 def test_what_cannot_work_is_refused_and_nothing_is_written(init, workdir, arguments, message):
@@ -180,7 +179,7 @@ def test_what_cannot_work_is_refused_and_nothing_is_written(init, workdir, argum
 def test_the_action_is_where_pip_got_dayfly_if_that_is_github(monkeypatch, tmp_path, url, action):
     write(tmp_path, {"direct_url.json": json.dumps({"url": url, "vcs_info": {"commit_id": "c0ffee"}})})
     monkeypatch.setattr(metadata, "distribution", lambda _: metadata.Distribution.at(tmp_path))
-    assert action_source.installed_from() == action
+    assert action_ref.installed_from() == action
 
 
 def test_a_submodule_is_checked_out_with_the_repository(init, workdir):

@@ -1,19 +1,18 @@
 """The action and the workflows that `init` writes, step by step against `local`, MinIO and the emulator."""
 
 import json
-import shutil
 import signal
 import subprocess
 
 import pytest
 
-from dayfly.cli.pull_request import MARKER
+from dayfly.cli.github.api import MARKER
 from dayfly.record import bench, stores
 from tests.clouds.github.emulator import BOT, NUMBER, REPOSITORY
 from tests.clouds.github.runner import RUN_ID, Actions, Cancel
 from tests.harness import dayfly, wait_for
 from tests.minio import ACCESS_KEY, SECRET_KEY
-from tests.tools import ROOT
+from tests.tools import copy_checkout
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 JOB, RUN = "jobs/it's $(touch owned) [1].yaml", f"gh-{RUN_ID}-1"
@@ -115,10 +114,7 @@ def test_a_pull_request_keeps_one_comment_and_cannot_loosen_the_policy(actions, 
 
 
 def test_the_action_installs_from_its_own_checkout_and_ends_a_killed_run(actions, stacks, workdir, tmp_path):
-    for name in git("-C", ROOT, "ls-files", "-co", "--exclude-standard", ":!tests").splitlines():
-        if (ROOT / name).is_file():
-            (tmp_path / "action" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, tmp_path / "action" / name)
+    copy_checkout(tmp_path / "action")
     actions.published["team/tools@v1"] = tmp_path / "action"
     (actions.installed / "installed-").unlink(missing_ok=True)
     script = """
@@ -173,7 +169,7 @@ def test_upkeep_finishes_a_detached_run_and_reaps_though_watch_fails(actions, st
     assert train.result == "success" and actions.machines() and stacks(), train.log
     (tmp_path / "go").touch()
     record = stores.find(train.outputs["run-id"])
-    wait_for(lambda: record.state().tries[0].result)
+    wait_for(lambda: record.state().attempts[0].result)
     record.store.put("names/damaged", b"damaged")
     record.store.put("runs/damaged/run.json", b"{")
 

@@ -10,7 +10,7 @@ import pulumi
 import pytest
 from pulumi import dynamic
 
-from dayfly.stacks import install
+from dayfly.stacks.engine import install
 from tests import tools
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.clouds.kit.meter import Meter

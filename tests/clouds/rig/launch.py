@@ -6,12 +6,12 @@ from decimal import Decimal
 from dayfly.cloud_init.render import Boot, Guest, bootstrap
 from dayfly.cloud_init.wrap import START_COMMAND, cloud_config, container_variables, systemd_script
 from dayfly.market.offer import Offer
-from dayfly.record import formats, sealed
-from dayfly.record.formats import Intent, Owner
-from dayfly.record.run_record import INTENT, RunRecord, in_slot
+from dayfly.record import formats, job_secrets
+from dayfly.record.formats import AttemptRequest, Owner
+from dayfly.record.run_record import REQUEST, RunRecord, attempt_key
 from dayfly.record.store import Store
 from dayfly.spec.model import JobSpec
-from dayfly.stacks.contents import Contents
+from dayfly.stacks.prepare.upload import Contents
 from tests import harness
 from tests import minio as minio_server
 
@@ -31,9 +31,9 @@ class Launch:
             provider="rig", region="r", instance_type="t", gpu=gpu, gpu_count=gpu_count, rates=rates
         )
         self.record = RunRecord(Store(spec.storage), "job")
-        Contents(spec).freeze(self.record, Owner(project="p", stack="s", name="job"), [offer])
-        self.intent = Intent(
-            slot=1,
+        Contents(spec).upload(self.record, Owner(project="p", stack="s", name="job"), [offer])
+        self.request = AttemptRequest(
+            attempt_id=1,
             number=1,
             offer=offer,
             name="dayfly-job",
@@ -43,17 +43,20 @@ class Launch:
             life_seconds=life,
             limit="max_run_duration_reached",
         )
-        self.record.write(in_slot(1, INTENT), self.intent)
-        key = sealed.seal(self.record, secrets or {})
+        self.record.write(attempt_key(1, REQUEST), self.request)
+        key = job_secrets.encrypt(self.record, secrets or {})
         self.boot = Boot(spec.storage, "job", 1, self.record.run.agent.sha256, life, key)
         self.name, self._guest = "vm", Guest(GUEST_SH + guest_sh, access=ACCESS)
         self.script = bootstrap(self.boot, self._guest)
 
     def next_attempt(self):
         times = {"created_at": formats.now(), "start_by": formats.now()}
-        self.name, self.intent = "vm-2", self.intent.model_copy(update={"slot": 2, "number": 2} | times)
-        self.record.write(in_slot(2, INTENT), self.intent)
-        self.script = bootstrap(replace(self.boot, slot=2), self._guest)
+        self.name, self.request = (
+            "vm-2",
+            self.request.model_copy(update={"attempt_id": 2, "number": 2} | times),
+        )
+        self.record.write(attempt_key(2, REQUEST), self.request)
+        self.script = bootstrap(replace(self.boot, attempt_id=2), self._guest)
         return self
 
     def with_cloud_init(self, booter):
@@ -68,7 +71,7 @@ class Launch:
 
     @property
     def result(self):
-        return self.record.read_try(self.intent).result
+        return self.record.read_attempt(self.request).result
 
     def log(self):
         return harness.log_of(self.record)
@@ -78,4 +81,4 @@ class Launch:
         assert text in self.log(), self.log()
 
     def artifact(self, name):
-        return self.record.store.get(self.record.key(in_slot(1, f"artifacts/{name}")))
+        return self.record.store.get(self.record.key(attempt_key(1, f"artifacts/{name}")))

@@ -27,7 +27,6 @@ PYTHONS = (PYTHON_VERSION, "3.11.16")  # the agent's, and another for a job
 
 
 def prepare():
-    shellcheck()
     if not why_not():
         _cached(root_file_system(), _build_root)
         _cached(mirror_files(), _build_mirror)
@@ -40,10 +39,6 @@ def why_not():
     if not shutil.which("apt-get"):
         return "building a guest needs apt-get"
     return None
-
-
-def shellcheck():
-    return tools.conda_prefix("shellcheck") / "bin" / "shellcheck"
 
 
 def root_file_system():

@@ -6,8 +6,9 @@ import pytest
 
 from dayfly.record import bench
 from dayfly.record.store import Store
-from dayfly.stacks.benching import lineup, running
-from dayfly.stacks.sweeping.running import SweepReporter
+from dayfly.stacks.commands.bench import run
+from dayfly.stacks.commands.bench.plan import Request, plan_bench
+from dayfly.stacks.commands.sweep.run import SweepReporter
 from tests.stacks.test_sweep import in_process
 
 COUNT = 'for step in $(seq 99999); do sleep 0.05; echo "{\\"step\\": $step}" >>$DAYFLY_METRICS_FILE; done'
@@ -17,8 +18,8 @@ COUNT = 'for step in $(seq 99999); do sleep 0.05; echo "{\\"step\\": $step}" >>$
 def test_a_pod_times_its_bucket_and_is_replaced_after_a_forced_reclaim(cloud, booter, job, workdir):
     cloud.booter = booter
     spec = job | {"run": COUNT, "bench": {"duration": "2s", "transfer_mb": 9}}
-    plan = lineup.plan(lineup.Request(interrupt=True), spec, budget=Decimal(5))
-    outcome = running.run(plan, SweepReporter(), lifecycle_of=in_process)
+    plan = plan_bench(Request(interrupt=True), spec, budget=Decimal(5))
+    outcome = run.run(plan, SweepReporter(), lifecycle_of=in_process)
     store = Store(plan.points[0].plan.storage)
     (result,) = bench.results(store)
     assert (outcome.exit_code, len(outcome.rows[0].receipt.attempts), cloud.contents()) == (0, 2, [])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dayfly.record.run_record import CLAIM, in_slot
+from dayfly.record.run_record import CLAIM, attempt_key
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
@@ -70,4 +70,4 @@ def test_a_pod_that_starts_too_late_or_in_the_wrong_place_fetches_nothing(cloud,
         pod.hosts = cloud.hosts[1]
     cloud.start(pod)
     assert said in ended(cloud).guest.console()
-    assert not run.record.has(in_slot(1, CLAIM))
+    assert not run.record.has(attempt_key(1, CLAIM))

@@ -4,11 +4,11 @@ import pytest
 
 from dayfly.errors import UsageError
 from dayfly.spec.load import load
-from dayfly.stacks import checking
+from dayfly.stacks.commands import check
 
 
 def verdicts(job):
-    found = checking.check_job(load(job), None)
+    found = check.check_job(load(job), None)
     return {one.topic.removeprefix("runpod "): one for one in found if one.topic.startswith("runpod ")}
 
 
@@ -49,7 +49,7 @@ def test_a_bad_key_fails_the_check_and_stops_a_launch(
 
 def test_a_balance_under_an_hour_stops_a_launch_and_one_that_cannot_be_read_does_not(cloud, job, rehearse):
     cloud.balance = 4.0
-    with pytest.raises(UsageError, match=r"\$4.00 does not pay for an hour"):
+    with pytest.raises(UsageError, match=r"balance.* \$4.00"):
         rehearse()
     cloud.keys[cloud.key][1].remove("billing:read")
     assert verdicts(job)["balance"].ok is None

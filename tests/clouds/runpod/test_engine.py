@@ -1,6 +1,7 @@
 """The real command and the real engine, with a network volume as the store."""
 
 import json
+import math
 import os
 from decimal import Decimal
 
@@ -60,3 +61,11 @@ def test_another_provider_keeps_its_record_on_a_volume(job, workdir):
     dayfly("rm", receipt["run_id"], "--yes")
     listed = dayfly("ls")
     assert receipt["run_id"] not in listed.stdout + listed.stderr
+
+
+def test_an_errors_code_crosses_the_engine_unseen(cloud, job, workdir):
+    cloud.fault("POST", "/pods$", 402, "Insufficient balance", times=math.inf)
+    (file := workdir / "job.json").write_text(json.dumps(job | {"regions": ["EU-RO-1"]}))
+    done = dayfly("run", file, "--yes", "--json", "--debug", expect=3)
+    assert done.json["reason"] == "quota_exceeded"
+    assert "Insufficient balance" in done.stderr and "dayfly-code" not in done.stdout + done.stderr

@@ -2,17 +2,17 @@
 
 import math
 from decimal import Decimal
-from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from dayfly.components.runpod import PROVIDER, api
+from dayfly.components.runpod import api
+from dayfly.components.runpod.provider import PROVIDER
 from dayfly.errors import ProviderError, UsageError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat
-from dayfly.record.run_record import HEARTBEAT, in_slot
-from dayfly.stacks.engine import PulumiFailure
+from dayfly.record.run_record import HEARTBEAT, attempt_key
+from dayfly.stacks.engine.driver import PulumiFailure
 from dayfly.stacks.reporter import Clock
 from tests.clouds.runpod.catalog import A40
 
@@ -91,7 +91,7 @@ def test_an_answer_that_is_not_understood_is_never_gone_and_brings_no_second_pod
     ]:
         fault = cloud.server.fault("GET", "/pods$", status, body, times=math.inf)
         with pytest.raises(ProviderError) as caught:
-            PROVIDER.inventory().look(run.intent)
+            PROVIDER.inventory().status_of(run.request)
         assert "their-secret" not in str(caught.value)
         fault.clear()
     cloud.fault("GET", "/pods$", 404, times=math.inf)
@@ -130,7 +130,7 @@ def test_an_error_for_deleting_a_pod_that_went_meanwhile_counts_as_gone(cloud, r
     run = rehearse()
     run.launch()
     fault = cloud.fault("DELETE", "/pods/", status, after=True)
-    PROVIDER.inventory().remove(run.intent)
+    PROVIDER.inventory().remove(run.request)
     assert (fault.hits, run.destroy().leftovers) == (1, ())
 
 
@@ -150,15 +150,15 @@ def test_the_minutes_rate_limit_is_waited_out_but_a_create_is_not_resent(cloud, 
     run = rehearse(gpu="A40")
     run.launch()
     waits = []
-    monkeypatch.setattr(api, "time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr(api.Api, "_pause", waits.append)
     for method, seconds in (("GET", 40), ("DELETE", 7), ("POST", 5)):
         cloud.fault(method, "/pods", 429, headers={"Retry-After": seconds})
-    PROVIDER.inventory().remove(run.intent)
+    PROVIDER.inventory().remove(run.request)
     with pytest.raises(ProviderError, match="429"):
         api.Api.launcher().call("POST", "pods", json=cloud.only().request)
     cloud.fault("GET", "/pods", 429, headers={"Retry-After": 3000})
-    with pytest.raises(ProviderError, match="Wait 3000 s"):
-        PROVIDER.inventory().look(run.intent)
+    with pytest.raises(ProviderError, match="(?s)429.* 3000 s"):
+        PROVIDER.inventory().status_of(run.request)
     assert (waits, cloud.contents()) == ([40, 7], [])
 
 
@@ -220,11 +220,11 @@ def test_a_pod_that_stopped_itself_is_not_billed_for_the_wait_and_is_swept(cloud
     run = rehearse(disk="2TB", limits={"attempts": 1})
     run.launch()
     Clock().sleep(600)
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=Clock().now(), phase="running"))
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=Clock().now(), phase="running"))
     cloud.stop(cloud.only())
     Clock().sleep(36000)
-    (found,) = PROVIDER.inventory().survey(run.record.store.installation, [])
-    assert (found.name, found.offer.hourly_usd) == (run.intent.name, 0)
+    (found,) = PROVIDER.inventory().find_all(run.record.store.installation, [])
+    assert (found.name, found.offer.hourly_usd) == (run.request.name, 0)
     run.stack.resources.clear()
     assert agrees(run.watch(), cloud) and cloud.contents() == []
 
@@ -245,8 +245,8 @@ def test_reap_removes_overdue_pods_that_have_no_record_and_no_others(cloud, rehe
     assert cloud.contents() == ["dayfly-of-someone-else"]
 
 
-def test_a_survey_tells_a_missing_or_wrong_key_from_an_outage(cloud, monkeypatch):
+def test_find_all_tells_a_missing_or_wrong_key_from_an_outage(cloud, monkeypatch):
     for key in ("", "rpa_revoked"):
         monkeypatch.setenv("RUNPOD_API_KEY", key)
         with pytest.raises(UsageError, match="RUNPOD_API_KEY"):
-            PROVIDER.inventory().survey("0" * 12, [])
+            PROVIDER.inventory().find_all("0" * 12, [])

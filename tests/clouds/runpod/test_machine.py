@@ -13,7 +13,7 @@ def test_the_request_pins_tier_place_and_driver_and_opens_no_port(cloud, rehears
     run.launch()
     sent = cloud.only().request
     assert {name: sent[name] for name in sent.keys() - {"env", "cmd"}} == {
-        "name": run.intent.name,
+        "name": run.request.name,
         "image": "ghcr.io/me/train:1",
         "registry": "cred1",
         "gpu": {

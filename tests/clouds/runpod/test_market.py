@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from dayfly.components.runpod import PROVIDER
+from dayfly.components.runpod.provider import PROVIDER
 from dayfly.market.listing import today
 from tests.clouds.runpod.catalog import H100, RTX4090
 from tests.market.shop import cheapest_offer, gpus

@@ -9,13 +9,13 @@ from dayfly.errors import NoOfferError, UsageError
 from dayfly.market import catalog
 from dayfly.market.gpus import GPUS
 from dayfly.spec.load import load
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
 from tests.clouds.runpod.catalog import H100
 
 
 @pytest.fixture
 def plan(job):
-    return lambda options=None, **changes: planning.plan(
+    return lambda options=None, **changes: make_plan(
         load(job | changes | {"options": {"runpod": options or {}}})
     )
 
@@ -61,7 +61,7 @@ def test_an_empty_list_says_which_wish_emptied_it(plan, options, changes, said):
 
 
 def test_there_is_no_spot_market(plan):
-    with pytest.raises(UsageError, match="runpod has no spot machines"):
+    with pytest.raises(UsageError, match="runpod.* spot"):
         plan(market="spot")
 
 
@@ -70,7 +70,7 @@ def test_a_wrong_key_is_the_users_to_mend_and_an_outage_gives_way_to_other_provi
     with pytest.raises(NoOfferError, match="503"):
         plan()
     cloud.keys.clear()
-    with pytest.raises(UsageError, match="RUNPOD_API_KEY is wrong or revoked"):
+    with pytest.raises(UsageError, match="(?s)401.*RUNPOD_API_KEY"):
         plan()
 
 
@@ -81,9 +81,9 @@ def test_a_preview_without_a_key_uses_the_shipped_prices_and_says_so(cloud, plan
     (row,) = (row for row in catalog.listings("runpod") if row.instance_type == H100)
     assert (offer.rates["compute"], offer.price_date, offer.region) == (2 * row.usd_hour, row.as_of, "any")
     assert "without RUNPOD_API_KEY" in " ".join(listed.terms.notes)
-    with pytest.raises(UsageError, match="RUNPOD_API_KEY is not set"):
+    with pytest.raises(UsageError, match="^RUNPOD_API_KEY"):
         listed.preflight()
-    with pytest.raises(UsageError, match="community tier's prices need"):
+    with pytest.raises(UsageError, match="community.*RUNPOD_API_KEY"):
         plan({"tier": "community"})
     assert cloud.server.requests == []
 

@@ -8,16 +8,18 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from dayfly.components.ssh import PROVIDER
 from dayfly.components.ssh.api import Host
 from dayfly.components.ssh.inventory import ask_about
 from dayfly.components.ssh.machine import OsVolumeProvider
+from dayfly.components.ssh.provider import PROVIDER
 from dayfly.errors import NoOfferError, ProviderError, UsageError
-from dayfly.record import unsaved
+from dayfly.record import volume_manifest
 from dayfly.record.formats import Heartbeat, Result, now
-from dayfly.record.run_record import HEARTBEAT, in_slot
+from dayfly.record.run_record import HEARTBEAT, attempt_key
 from dayfly.spec.load import load
-from dayfly.stacks import checking, planning
+from dayfly.stacks.commands import check
+from dayfly.stacks.prepare.plan import make_plan
+from dayfly.stacks.prepare.validate import validate_job
 from tests.clouds.ssh.sshd import program
 from tests.harness import Rehearsal, wait_for
 
@@ -38,7 +40,7 @@ def run(job, sshd):
 
 
 def planned(job, **options):
-    return planning.plan(load(job | {"options": {"ssh": job["options"]["ssh"] | options}}))
+    return make_plan(load(job | {"options": {"ssh": job["options"]["ssh"] | options}}))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def planned(job, **options):
 def test_an_option_that_ssh_or_a_shell_could_misread_is_refused(key, value, workdir):
     job = {"provider": "ssh", "run": "true", "options": {"ssh": {"host": "box", key: value}}}
     with pytest.raises(UsageError, match=rf"options\.ssh\.{key}"):
-        planning.validate(load(job))
+        validate_job(load(job))
 
 
 @pytest.mark.parametrize("host", ["gpu_box-2.lab", "10.0.0.7", "me@corp.example@box", "me@fd00::7"])
@@ -77,7 +79,7 @@ def test_the_offer_has_the_hosts_gpus_and_the_users_rate(job, sshd):
 
 def test_check_names_what_is_wrong_with_a_host(job, sshd):
     def failures(**changes):
-        found = checking.check_job(load(job, changes), None)
+        found = check.check_job(load(job, changes), None)
         return " ".join(finding.detail for finding in found if finding.ok is False)
 
     sshd.share_connection()
@@ -94,7 +96,7 @@ def test_a_login_that_would_ask_something_fails_at_once(job, sshd, monkeypatch, 
     monkeypatch.setenv("SSH_ASKPASS", str(program(tmp_path / "ask", f"touch {tmp_path}/asked; echo yes")))
     monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
     (sshd.folder / "user_key.pub").write_text("")
-    with pytest.raises(UsageError, match="cannot log in to gpubox.*Permission denied"):
+    with pytest.raises(UsageError, match="gpubox.*Permission denied"):
         planned(job)
     sshd.known_hosts.write_text("")
     with pytest.raises(UsageError, match="Host key verification failed"):
@@ -104,7 +106,7 @@ def test_a_login_that_would_ask_something_fails_at_once(job, sshd, monkeypatch, 
 
 def test_a_host_that_is_down_has_no_offer_and_the_next_provider_is_used(job, sshd):
     sshd.stop()
-    with pytest.raises(NoOfferError, match="cannot reach gpubox.*Connection refused"):
+    with pytest.raises(NoOfferError, match="gpubox.*Connection refused"):
         planned(job)
     assert [offer.provider for offer in planned(job | {"provider": ["ssh", "local"]}).offers] == ["local"]
 
@@ -126,10 +128,10 @@ def test_teardown_removes_our_files_and_processes_and_none_of_the_users(job, ssh
     )
     run = Rehearsal(job | {"options": {"ssh": {"host": "gpubox", "folder": f"~/{name}"}}})
     run.launch()
-    root = folder / run.intent.name
+    root = folder / run.request.name
     wait_for((root / "ready").exists)
     assert (root.stat().st_uid, root.stat().st_mode & 0o777) == (sshd.uid, 0o700) and sshd.uid != 0
-    assert inventory.survey("0" * 12, planned(job).offers) == []
+    assert inventory.find_all("0" * 12, planned(job).offers) == []
     assert run.destroy().leftovers == ()
     assert [process.pid for process in sshd.processes()] == [int(theirs)]
     assert sshd.files() == ["data", "dayfly-notes", name] and list(folder.iterdir()) == []
@@ -137,52 +139,56 @@ def test_teardown_removes_our_files_and_processes_and_none_of_the_users(job, ssh
 
 
 def test_a_rebooted_host_is_told_from_an_unreachable_one_and_from_a_machine_that_is_gone(run, sshd):
-    with sshd.unreachable(), pytest.raises(ProviderError, match="cannot reach gpubox"):
-        inventory.look(run.intent)
-    assert inventory.look(run.intent).state == "running"
+    with sshd.unreachable(), pytest.raises(ProviderError, match="DAYFLY_SSH_GONE=gpubox"):
+        inventory.status_of(run.request)
+    assert inventory.status_of(run.request).state == "running"
     sshd.reboot()
     stranger = sshd.run("setsid sleep 600 &>/dev/null & echo $!")
-    (sshd.home / run.intent.name / "pid").write_text(stranger)
-    sighting = inventory.look(run.intent)
-    assert (sighting.state, sighting.cause, sighting.detail) == ("stopped", None, "gpubox was rebooted")
-    inventory.remove(run.intent)
-    assert inventory.look(run.intent) is None and psutil.Process(int(stranger)).status() != "zombie"
+    (sshd.home / run.request.name / "pid").write_text(stranger)
+    observed = inventory.status_of(run.request)
+    assert (observed.state, observed.cause, observed.detail) == (
+        "stopped",
+        None,
+        "gpubox was rebooted",
+    )
+    inventory.remove(run.request)
+    assert inventory.status_of(run.request) is None and psutil.Process(int(stranger)).status() != "zombie"
 
 
 def test_only_the_same_host_with_its_folder_in_place_can_say_that_a_machine_is_gone(run, sshd):
     def at(**place):
-        offer = run.intent.offer
-        return run.intent.model_copy(
+        offer = run.request.offer
+        return run.request.model_copy(
             update={"offer": offer.model_copy(update={"place": offer.place | place})}
         )
 
-    for intent, why in [
+    for request, why in [
         (at(identity="0" * 12), "not the host and user"),
         (at(folder=f"{sshd.home}/unmounted"), "cannot open the folder"),
         (at(host="-V"), "not name a valid ssh host"),
-        (run.intent.model_copy(update={"name": ".."}), "not name a machine of ours"),
+        (run.request.model_copy(update={"name": ".."}), "not name a machine of ours"),
     ]:
-        for action in (inventory.look, inventory.remove):
+        for action in (inventory.status_of, inventory.remove):
             with pytest.raises(ProviderError, match=why):
-                action(intent)
+                action(request)
     program(sshd.host_bin / "bash", "head -c 100 >/dev/null")
     with pytest.raises(ProviderError, match="cut short"):
-        inventory.look(run.intent)
-    assert sshd.files() == [run.intent.name]
+        inventory.status_of(run.request)
+    assert sshd.files() == [run.request.name]
 
 
 def test_processes_are_still_found_when_their_folder_was_deleted(run, sshd):
     wait_for(lambda: any(process.name() == "sleep" for process in sshd.processes()))
-    shutil.rmtree(sshd.home / run.intent.name)
+    shutil.rmtree(sshd.home / run.request.name)
     assert run.destroy().leftovers == () and sshd.processes() == []
 
 
 def test_a_wrong_clock_on_the_host_does_not_move_the_bill(run, sshd):
-    before = inventory.look(run.intent).started_at
+    before = inventory.status_of(run.request).started_at
     program(sshd.host_bin / "date", "echo $(($(/bin/date +%s) - 6000))")
-    os.utime(sshd.home / run.intent.name / "pid", (before.timestamp() - 6000,) * 2)
+    os.utime(sshd.home / run.request.name / "pid", (before.timestamp() - 6000,) * 2)
     asked_at = now()
-    after = inventory.look(run.intent).started_at
+    after = inventory.status_of(run.request).started_at
     assert abs(after - before) <= now() - asked_at + timedelta(seconds=1)
 
 
@@ -193,29 +199,29 @@ def test_a_run_on_a_host_that_is_gone_for_good_closes_on_the_users_word(
     assert "DAYFLY_SSH_GONE=gpubox" in run.destroy().leftovers[0].why
     monkeypatch.setenv("DAYFLY_SSH_GONE", "other,gpubox")
     assert run.destroy().leftovers == ()
-    assert inventory.survey(run.record.store.installation, [run.intent.offer]) == []
+    assert inventory.find_all(run.record.store.installation, [run.request.offer]) == []
 
 
 def test_a_kept_folder_is_not_discarded_while_a_helper_reads_it(run, job, sshd):
-    inventory.keep(run.intent, run.record.run_id)
-    inventory.remove(run.intent)
+    inventory.keep(run.request, run.record.run_id)
+    inventory.remove(run.request)
     helper = Rehearsal(job)
     helper.launch()
-    (sshd.home / helper.intent.name / "reads").write_text(run.intent.name)
-    with pytest.raises(ProviderError, match="a helper machine is reading"):
-        inventory.remove(run.intent, discard=True)
-    inventory.remove(helper.intent, discard=True)
-    assert inventory.look(run.intent).state == "kept"
-    inventory.remove(run.intent, discard=True)
+    (sshd.home / helper.request.name / "reads").write_text(run.request.name)
+    with pytest.raises(ProviderError, match="recovery machine"):
+        inventory.remove(run.request, discard=True)
+    inventory.remove(helper.request, discard=True)
+    assert inventory.status_of(run.request).state == "kept"
+    inventory.remove(run.request, discard=True)
     assert sshd.files() == []
 
 
 def shut_down_while_saving(run, sshd, status):
-    root = sshd.home / run.intent.name
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=now(), phase="saving"))
+    root = sshd.home / run.request.name
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=now(), phase="saving"))
     sshd.reboot()
     result = Result(status=status, finished_at=now())
-    unsaved.write(root, unsaved.Manifest(run=run.record.url, slot=1, result=result))
+    volume_manifest.write(root, volume_manifest.Manifest(run=run.record.url, attempt_id=1, result=result))
     (root / "reclaimed").touch()
 
 
@@ -229,22 +235,22 @@ def test_a_shutdown_during_the_last_upload_keeps_what_a_finished_job_made(run, s
 def test_pulumis_own_delete_spares_outputs_that_no_launcher_has_judged(run, sshd):
     """As when `pulumi destroy` cannot read the record."""
     shut_down_while_saving(run, sshd, "succeeded")
-    OsVolumeProvider().delete("", {"place": run.intent.offer.place, "name": run.intent.name})
-    assert sshd.files() == [run.intent.name]
+    OsVolumeProvider().delete("", {"place": run.request.offer.place, "name": run.request.name})
+    assert sshd.files() == [run.request.name]
 
 
 def test_teardown_does_not_empty_what_is_mounted_in_the_folder(run, sshd):
     unshare = "unshare --map-current-user --keep-caps --mount"
     try:
-        sshd.run(f"mkdir data {run.intent.name}/set; echo mine >data/rows; {unshare} mount --bind data data")
+        sshd.run(f"mkdir data {run.request.name}/set; echo mine >data/rows; {unshare} mount --bind data data")
     except subprocess.CalledProcessError:
         pytest.skip("an ordinary user cannot mount here")
-    mounted = f"mount --bind data {run.intent.name}/set && exec /bin/bash -s"
+    mounted = f"mount --bind data {run.request.name}/set && exec /bin/bash -s"
     shell = program(sshd.host_bin / "bash", f"exec {unshare} sh -c '{mounted}'")
     # In its namespace the user may be unable to pass through the folders above the home.
-    host = Host.at(run.intent.offer.place | {"folder": "/proc/self/cwd"})
-    with pytest.raises(ProviderError, match="something is mounted inside"):
-        ask_about(host, run.intent.name, "remove", discard="")
+    host = Host.at(run.request.offer.place | {"folder": "/proc/self/cwd"})
+    with pytest.raises(ProviderError, match="mounted"):
+        ask_about(host, run.request.name, "remove", discard="")
     shell.unlink()
-    inventory.remove(run.intent)
+    inventory.remove(run.request)
     assert sshd.files() == ["data"] and (sshd.home / "data/rows").read_text() == "mine\n"

@@ -1,7 +1,6 @@
 """Whole runs, with the real agent."""
 
 import json
-import sys
 
 import pytest
 
@@ -11,7 +10,6 @@ from dayfly.record import stores
 from dayfly.record.store import Store
 from tests.clouds.rig import tools as rig_tools
 from tests.clouds.rig.mirror import Mirror
-from tests.clouds.ssh.sshd import program
 from tests.harness import Rehearsal, dayfly, log_of, wait_for
 
 pytestmark = pytest.mark.slow
@@ -84,7 +82,7 @@ def test_a_job_goes_on_at_the_same_paths_after_a_reboot(job, sshd):
     wait_for(lambda: "started" in run.log())
     sshd.run(f"kill -TERM {first.instance_id.rpartition(':')[2]}")  # as a shutdown does
     wait_for(lambda: not sshd.processes())
-    assert not {"startup.sh", "boot.json"} & {file.name for file in (sshd.home / run.intent.name).iterdir()}
+    assert not {"startup.sh", "boot.json"} & {file.name for file in (sshd.home / run.request.name).iterdir()}
     sshd.reboot()
     receipt = run.watch()
     assert [attempt.reason for attempt in receipt.attempts] == ["provider_reclaimed", None]
@@ -92,16 +90,9 @@ def test_a_job_goes_on_at_the_same_paths_after_a_reboot(job, sshd):
 
 
 class TestWhenOutputsCannotBeStored:
-    @pytest.fixture
-    def host_env(self, tmp_path):
-        """While the file `impatient` is there, the agent gives up on the store at its first error."""
-        edit = "sed -i 's/^PATIENCE_SECONDS = [0-9]*/PATIENCE_SECONDS = 1/' dayfly/trainer/agent/*.py"
-        script = f'[ -e {tmp_path}/impatient ] && [ -d dayfly ] && {edit}\nexec {sys.executable} "$@"'
-        return {"DAYFLY_AGENT_PYTHON": program(tmp_path / "python", script)}
-
     @pytest.mark.parametrize("power_cut", [False, True], ids=["the agent gives up", "the host loses power"])
     def test_the_folder_is_kept_until_they_are_recovered(
-        self, job, sshd, minio, monkeypatch, tmp_path, power_cut
+        self, job, sshd, minio, monkeypatch, agent_timeouts, power_cut
     ):
         sshd.share_connection()
         job["run"] = 'echo precious >"$DAYFLY_OUTPUT_DIR/model"'
@@ -110,10 +101,10 @@ class TestWhenOutputsCannotBeStored:
             broken.setenv(machine_keys.ID, key_id)
             broken.setenv(machine_keys.SECRET, secret)
             if not power_cut:
-                (tmp_path / "impatient").touch()
+                agent_timeouts(failing_upload=1)
             run = Rehearsal(job)
             run.launch()
-        kept = run.intent
+        kept = run.request
         if power_cut:
             wait_for(lambda: "AccessDenied" in run.log())
             sshd.reboot()
@@ -123,7 +114,7 @@ class TestWhenOutputsCannotBeStored:
         left = {file.name for file in (sshd.home / kept.name).iterdir()}
         assert "output" in left and not left & {"startup.sh", "boot.json"} and sshd.processes() == []
 
-        (tmp_path / "impatient").unlink(missing_ok=True)
+        agent_timeouts()
         receipt = run.recover()
         assert (receipt.status, receipt.leftovers) == ("succeeded", ())
         assert stored(run, receipt.artifacts[0]) == b"precious\n" and sshd.files() == []

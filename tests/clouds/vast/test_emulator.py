@@ -44,7 +44,7 @@ def test_the_vendors_client_searches_rents_lists_stops_and_destroys(cloud, rehea
     assert (seen["ask"]["dph_total"], seen["user"]["credit"]) == (pytest.approx(0.225), 100)
     ours, lost, theirs = seen["listed"]
     assert (seen["lost"], lost["cur_state"]) == ({"success": False, "new_contract": lost["id"]}, "stopped")
-    assert ours["label"].startswith(run.intent.name)
+    assert ours["label"].startswith(run.request.name)
     assert (theirs["actual_status"], theirs["extra_env"]) == ("running", {"A": "b"})
     assert (seen["stopped"]["intended_status"], seen["gone"], cloud.meter.billing()) == ("stopped", None, [])
     *searches, vendors = (request.json().keys() for request in cloud.server.seen("POST", "/bundles/"))

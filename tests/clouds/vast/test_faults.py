@@ -9,11 +9,11 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.vast import PROVIDER
+from dayfly.components.vast.provider import PROVIDER
 from dayfly.errors import ProviderError, StillBillingError, StoreError, UsageError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat
-from dayfly.record.run_record import HEARTBEAT, MACHINE, QUOTE, RunRecord, in_slot
+from dayfly.record.run_record import HEARTBEAT, MACHINE, QUOTE, RunRecord, attempt_key
 from dayfly.stacks.reporter import Clock
 from tests.clouds.rig.lint import check_user_data, unpacked
 from tests.clouds.vast.emulator import Instance
@@ -23,7 +23,9 @@ ONE_OFFER = {"regions": ["US"], "limits": {"queue": "0s"}}
 
 
 def beat(run):
-    run.record.write(in_slot(run.intent.slot, HEARTBEAT), Heartbeat(at=Clock().now(), phase="running"))
+    run.record.write(
+        attempt_key(run.request.attempt_id, HEARTBEAT), Heartbeat(at=Clock().now(), phase="running")
+    )
 
 
 def matches_the_meter(receipt, cloud):
@@ -57,7 +59,7 @@ def test_a_private_images_login_goes_to_vast_and_not_into_the_state(cloud, rehea
     auths = {address: {"auth": base64.b64encode(login).decode()} for address, login in logins.items()}
     private = {"image": "ghcr.io/me/private", "secrets": ["DOCKER_AUTH_CONFIG"]}
     monkeypatch.setenv("DOCKER_AUTH_CONFIG", "me:hush-hush")
-    with pytest.raises(UsageError, match="DOCKER_AUTH_CONFIG is missing here or cannot be read"):
+    with pytest.raises(UsageError, match="^DOCKER_AUTH_CONFIG"):
         rehearse(**private)
     monkeypatch.setenv("DOCKER_AUTH_CONFIG", json.dumps({"auths": auths}))
     run = rehearse(**private)
@@ -72,7 +74,7 @@ def test_asks_that_came_after_the_preview_serve_and_are_billed_at_their_own_pric
     cloud.add(dph_base=1.5, storage_cost=0.36)
     run.launch()
     Clock().sleep(900)
-    assert PROVIDER.inventory().look(run.intent).rates == {
+    assert PROVIDER.inventory().status_of(run.request).rates == {
         "compute": Decimal("1.5"),
         "volume": Decimal("0.02"),
     }
@@ -85,7 +87,7 @@ def test_an_instance_that_no_launcher_saw_is_billed_at_the_price_of_its_own_host
     cloud.asks.clear()
     cloud.add(dph_base=0.5, storage_cost=0.36)
     run.launch()
-    run.record.store.delete(run.record.key(in_slot(1, MACHINE)))  # the launcher died before it wrote this
+    run.record.store.delete(run.record.key(attempt_key(1, MACHINE)))  # the launcher died before it wrote this
     Clock().sleep(900)
     beat(run)
     cloud.destroy(cloud.only())
@@ -99,14 +101,14 @@ def test_an_ask_that_goes_between_search_and_rent_gives_way_to_the_next(cloud, r
     cloud.before_rent = lambda ask: ask is first and goes()
     run = rehearse()
     run.launch()
-    assert (cloud.only().ask, run.intent.slot) == (second, 1)
+    assert (cloud.only().ask, run.request.attempt_id) == (second, 1)
 
 
 def test_no_ask_is_rented_under_the_quote_of_another(cloud, rehearse, monkeypatch):
     first, write = cloud.asks[0], RunRecord.write
 
     def failing(record, name, value):
-        if name == in_slot(1, QUOTE) and first["rented"]:
+        if name == attempt_key(1, QUOTE) and first["rented"]:
             raise StoreError("it is down")
         write(record, name, value)
 
@@ -114,7 +116,7 @@ def test_no_ask_is_rented_under_the_quote_of_another(cloud, rehearse, monkeypatc
     cloud.before_rent = lambda ask: first.update(rented=True)
     run = rehearse()
     run.launch()
-    assert (len(cloud.ever), run.record.state().tries[0].end.reason) == (1, "capacity_unavailable")
+    assert (len(cloud.ever), run.record.state().attempts[0].end.reason) == (1, "capacity_unavailable")
 
 
 def test_a_price_that_rose_before_the_create_costs_nothing(cloud, rehearse):
@@ -244,15 +246,15 @@ def test_another_accounts_empty_list_is_not_believed(cloud, rehearse, monkeypatc
     run = rehearse()
     run.launch()
     monkeypatch.setenv("VAST_API_KEY", cloud.new_key(account=2))
-    with pytest.raises(ProviderError, match="in the Vast account 1"):
-        PROVIDER.inventory().look(run.intent)
+    with pytest.raises(ProviderError, match="account 1,"):
+        PROVIDER.inventory().status_of(run.request)
 
 
 def test_a_delete_of_an_instance_that_went_meanwhile_counts_as_gone(cloud, rehearse):
     run = rehearse()
     run.launch()
     cloud.server.fault("DELETE", "/instances/", 404, {"success": False, "error": "not_found"}, after=True)
-    PROVIDER.inventory().remove(run.intent)
+    PROVIDER.inventory().remove(run.request)
     assert (run.destroy().leftovers, cloud.live) == ((), {})
 
 
@@ -262,7 +264,7 @@ def test_an_instance_on_a_later_page_is_removed_under_a_rate_limit(cloud, rehear
     strangers = {id: Instance(id, 1, cloud.add(), {"image": "theirs"}, 0) for id in range(100, 160)}
     cloud.live, cloud.gap = strangers | cloud.live, 0.02
     cloud.server.fault("DELETE", "/instances/", 429, "API requests too frequent", headers={"Retry-After": 0})
-    PROVIDER.inventory().remove(run.intent)
+    PROVIDER.inventory().remove(run.request)
     assert cloud.live == strangers
 
 

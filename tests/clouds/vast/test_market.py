@@ -2,7 +2,8 @@
 
 from decimal import Decimal
 
-from dayfly.components.vast import PROVIDER, market
+from dayfly.components.vast import market
+from dayfly.components.vast.provider import PROVIDER
 from tests.market.shop import cheapest_offer, gpus
 
 

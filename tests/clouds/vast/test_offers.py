@@ -4,17 +4,19 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.vast import PROVIDER, asks
+from dayfly.components.vast import search
+from dayfly.components.vast.provider import PROVIDER
 from dayfly.errors import NoOfferError, ProviderError, UsageError
 from dayfly.market.gpus import GPUS
 from dayfly.spec.load import load
-from dayfly.stacks import checking, planning
+from dayfly.stacks.commands import check
+from dayfly.stacks.prepare.plan import make_plan
 from tests.clouds.vast.emulator import Instance
 
 
 @pytest.fixture
 def plan(job):
-    return lambda options=None, **changes: planning.plan(
+    return lambda options=None, **changes: make_plan(
         load(job | changes | {"options": {"vast": options or {}}})
     )
 
@@ -44,7 +46,7 @@ def test_gpus_are_told_apart_by_name_and_memory(plan, gpu, chosen, compute):
 
 
 def test_every_nvidia_gpu_has_a_name_on_vast():
-    assert set(asks.NAMES) == {gpu.name for gpu in GPUS.values() if gpu.vendor == "nvidia"}
+    assert set(search.NAMES) == {gpu.name for gpu in GPUS.values() if gpu.vendor == "nvidia"}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_the_key_that_vasts_client_saved_is_used(cloud, plan, monkeypatch, tmp_p
 
 def test_the_daily_search_quota_is_explained_and_not_asked_again(cloud, plan):
     cloud.search_rows_left = 0
-    with pytest.raises(ProviderError, match="midnight UTC"):
+    with pytest.raises(ProviderError, match="(?s)search_quota_exceeded.*UTC"):
         plan()
     assert len(cloud.server.requests) == 1
 
@@ -121,7 +123,7 @@ def failures(findings):
 def test_check_passes_with_nothing_rented_and_warns_of_a_balance_under_the_worst_case(cloud, job):
     assert failures(PROVIDER.check(None, None)) == []
     cloud.credit = 5
-    findings = {finding.topic: finding for finding in checking.check_job(load(job), None)}
+    findings = {finding.topic: finding for finding in check.check_job(load(job), None)}
     assert failures(findings.values()) == []
     assert "less than the job's worst case of $50.64" in findings["vast balance"].detail
     assert cloud.ever == []

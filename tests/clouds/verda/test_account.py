@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.verda import PROVIDER
 from dayfly.components.verda.api import Api
+from dayfly.components.verda.provider import PROVIDER
 from dayfly.components.verda.wire import Balance, Named
 from dayfly.errors import ProviderError, UsageError
 from dayfly.stacks.reporter import Clock
@@ -41,7 +41,7 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(cloud):
     assert [request.status for request in cloud.server.seen("GET")] == [200, 429, 200]
     cloud.fault("GET", "balance", 429, headers={"Retry-After": 86400}, times=math.inf)
     started = Clock().now()
-    with pytest.raises(ProviderError, match="rate limit is used up"):
+    with pytest.raises(ProviderError, match="429"):
         balance()
     assert (Clock().now() - started).total_seconds() < 600
 

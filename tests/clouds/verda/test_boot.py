@@ -1,7 +1,6 @@
 """Instances that really boot, with nobody watching."""
 
 import json
-import sys
 from decimal import Decimal
 
 import pytest
@@ -12,11 +11,6 @@ from tests.clouds.rig.mirror import Registry
 from tests.harness import dayfly, wait_for
 
 pytestmark = pytest.mark.slow
-# The agent, with seconds of patience for a failing store in place of minutes.
-IMPATIENT = f"""#!/bin/sh
-[ ! -d dayfly ] || sed -i 's/^PATIENCE_SECONDS = .*/PATIENCE_SECONDS = 2/' dayfly/trainer/agent/attempt.py
-exec {sys.executable} "$@"
-"""
 
 
 @pytest.fixture
@@ -63,15 +57,14 @@ def test_the_real_command_trains_and_leaves_an_empty_project(cloud, job, workdir
 
 @pytest.mark.parametrize("ends_itself", [True, False])
 def test_outputs_that_could_not_be_stored_are_kept_and_recovered(
-    cloud, rehearse, minio, verda_bucket, monkeypatch, request, ends_itself
+    cloud, rehearse, minio, verda_bucket, monkeypatch, request, agent_timeouts, ends_itself
 ):
     if not ends_itself:
         request.getfixturevalue("no_machine_credential")
     user, secret = minio.new_user(verda_bucket)
     monkeypatch.setenv("DAYFLY_MACHINE_S3_ACCESS_KEY_ID", user)
     monkeypatch.setenv("DAYFLY_MACHINE_S3_SECRET_ACCESS_KEY", secret)
-    cloud.booter.files["/usr/local/bin/impatient"] = IMPATIENT
-    cloud.booter.env["DAYFLY_AGENT_PYTHON"] = "/usr/local/bin/impatient"
+    agent_timeouts(failing_upload=2)
     script = 'echo ready; until [ -e /run/go ]; do sleep 0.1; done; echo weights >>"$DAYFLY_OUTPUT_DIR/model"'
     run = rehearse(run=script)
     run.launch()
@@ -84,10 +77,10 @@ def test_outputs_that_could_not_be_stored_are_kept_and_recovered(
 
     receipt = run.watch()
     assert (receipt.reason, exit_code(receipt), receipt.artifacts) == ("upload_failed", 5, ())
-    assert cloud.contents() == {"volumes": [f"{run.record.run_id}-kept-{run.intent.name}"]}
+    assert cloud.contents() == {"volumes": [f"{run.record.run_id}-kept-{run.request.name}"]}
     admin.policy_set(user, user=user)
     if ends_itself:  # the first bootstrap stays awake on the helper, since it cannot ask about its instance
-        name = run.intent.name
+        name = run.request.name
         cloud.fault(
             "GET",
             "instances",

@@ -9,11 +9,10 @@ from decimal import Decimal
 import pytest
 
 from dayfly.components import machine_keys
-from dayfly.components.verda import PROVIDER
 from dayfly.components.verda.api import Api
 from dayfly.errors import ProviderError
 from dayfly.plan.receipt import exit_code
-from dayfly.stacks import tries
+from dayfly.stacks.attempts.inventory import inventory_of
 from dayfly.stacks.reporter import Clock
 from tests.clouds.rig.lint import check_user_data
 
@@ -93,7 +92,7 @@ def test_refusals_are_told_apart(cloud, status, message, refusal):
     cloud.fault("POST", "instances$", status, message)
     with pytest.raises(ProviderError) as raised:
         Api.launcher().create("instances", {})
-    assert (PROVIDER.refusal(str(raised.value)), len(cloud.server.seen("POST", "instances"))) == (refusal, 1)
+    assert (raised.value.code, len(cloud.server.seen("POST", "instances"))) == (refusal, 1)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +158,7 @@ def test_an_answer_that_is_not_understood_is_never_gone(cloud, rehearse):
     ]:
         fault = cloud.server.fault("GET", "instances$", status, body, times=math.inf)
         with pytest.raises(ProviderError):
-            tries.inventory_of(run.intent).look(run.intent)
+            inventory_of(run.request).status_of(run.request)
         fault.clear()
     assert (len(run.launch().attempts), len(creates(cloud))) == (1, 1)
 
@@ -227,19 +226,19 @@ def test_a_script_that_cannot_be_deleted_is_reported_and_holds_up_nothing_that_b
     assert (run.destroy().leftovers, cloud.contents()) == ((), {})
 
 
-def test_a_survey_finds_a_lone_script_and_trash_that_tidy_then_removes(cloud, rehearse):
+def test_find_all_finds_a_lone_script_and_trash_that_tidy_then_removes(cloud, rehearse):
     run = rehearse()
     run.launch()
     cloud.instances.delete(cloud.instances.last)
-    inventory, installation = tries.inventory_of(run.intent), run.record.store.installation
+    inventory, installation = inventory_of(run.request), run.record.store.installation
     assert cloud.contents().keys() == {"trash", "scripts", "keys"}
-    (found,) = inventory.survey(installation, [])
-    assert (found.name, found.run_id, found.offer.hourly_usd) == (run.intent.name, run.record.run_id, 0)
+    (found,) = inventory.find_all(installation, [])
+    assert (found.name, found.run_id, found.offer.hourly_usd) == (run.request.name, run.record.run_id, 0)
     # Whether the trash goes on listing what was deleted for good is not documented.
     purged = [cloud.volumes.trash[0] | {"is_permanently_deleted": True}]
     cloud.server.fault("GET", "trash", 200, purged, times=math.inf, when=lambda _: not cloud.volumes.trash)
-    inventory.tidy(run.intent.model_copy(update={"offer": found.offer}))
-    assert (cloud.contents(), inventory.survey(installation, [])) == ({}, [])
+    inventory.remove_free_resources(run.request.model_copy(update={"offer": found.offer}))
+    assert (cloud.contents(), inventory.find_all(installation, [])) == ({}, [])
 
 
 @pytest.mark.usefixtures("no_machine_credential")

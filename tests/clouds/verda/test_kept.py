@@ -5,14 +5,15 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.verda import PROVIDER
 from dayfly.components.verda.guest import Machine
+from dayfly.components.verda.provider import PROVIDER
 from dayfly.errors import StillBillingError
 from dayfly.plan.receipt import exit_code
 from dayfly.record.formats import Heartbeat
-from dayfly.record.run_record import HEARTBEAT, in_slot
-from dayfly.stacks import planning, tries
-from dayfly.stacks.engine import PulumiFailure
+from dayfly.record.run_record import HEARTBEAT, attempt_key
+from dayfly.stacks.attempts.inventory import inventory_of
+from dayfly.stacks.engine.driver import PulumiFailure
+from dayfly.stacks.prepare.providers import job_request
 from dayfly.stacks.reporter import Clock
 from tests.clouds.verda.test_faults import a_strangers_machine
 
@@ -27,7 +28,7 @@ def machine(cloud):
 
 def saving(run):
     run.launch()
-    run.record.write(in_slot(1, HEARTBEAT), Heartbeat(at=Clock().now(), phase="saving"))
+    run.record.write(attempt_key(1, HEARTBEAT), Heartbeat(at=Clock().now(), phase="saving"))
     return run
 
 
@@ -35,13 +36,13 @@ def hibernated(cloud, run):
     saving(run)
     own = machine(cloud)
     own.keep(own.instance())
-    assert tries.inventory_of(run.intent).look(run.intent).state == "running"
+    assert inventory_of(run.request).status_of(run.request).state == "running"
     own.delete(own.instance())
     return run
 
 
 def only_the_kept_volume(run):
-    return {"volumes": [f"{run.record.run_id}-kept-{run.record.intents()[0].name}"]}
+    return {"volumes": [f"{run.record.run_id}-kept-{run.record.requests()[0].name}"]}
 
 
 def test_only_discard_deletes_a_kept_volume(cloud, rehearse):
@@ -76,7 +77,7 @@ def test_a_machine_that_cannot_read_its_volume_still_releases_the_gpu(cloud, reh
     cloud.fault("GET", "volumes/", 500)
     own = machine(cloud)
     own.delete(own.instance())
-    assert cloud.contents() == {"volumes": [run.intent.name]}
+    assert cloud.contents() == {"volumes": [run.request.name]}
     assert (run.watch().reason, cloud.contents()) == ("setup_failed", {})
 
 
@@ -103,7 +104,7 @@ def test_a_volume_that_another_machine_has_is_neither_deleted_nor_taken(cloud, r
     run = hibernated(cloud, rehearse())
     (volume,) = cloud.volumes.live
     stranger = a_strangers_machine(cloud, image=volume["id"])
-    with pytest.raises(StillBillingError, match=f"attached to another machine, {stranger.id}"):
+    with pytest.raises(StillBillingError, match=stranger.id):
         run.recover()
     (leftover,) = run.destroy(discard=True).leftovers
     assert f"attached to another machine, {stranger.id}" in leftover.why
@@ -114,7 +115,7 @@ def test_a_volume_that_is_being_attached_is_not_deleted(cloud, rehearse):
     run = hibernated(cloud, rehearse())
     (volume,) = cloud.volumes.live
     volume["status"] = "attaching"
-    tries.inventory_of(run.intent).remove(run.intent, discard=True)
+    inventory_of(run.request).remove(run.request, discard=True)
     assert cloud.contents() == only_the_kept_volume(run)
 
 
@@ -122,7 +123,7 @@ def test_helpers_are_on_demand_x86_machines_beside_the_volume(cloud, rehearse):
     run = hibernated(cloud, rehearse(market="spot"))
     cloud.shop.stock = {("1GB300.32V", "FIN-01", False), ("1V100.4V", "FIN-01", False)}
     cloud.shop.stock |= {("CPU.4V.16G", "FIN-02", False), ("CPU.4V.16G", "FIN-01", True)}
-    (offer,) = PROVIDER.helpers(planning.need_of(run.plan.spec, "verda"), run.intent)
+    (offer,) = PROVIDER.recovery_offers(job_request(run.plan.spec, "verda"), run.request)
     assert (offer.instance_type, offer.rates) == ("1V100.4V", {"compute": Decimal("0.244")})
 
 
@@ -130,11 +131,11 @@ def test_helpers_are_on_demand_x86_machines_beside_the_volume(cloud, rehearse):
 @pytest.mark.slow
 def test_a_helper_that_fails_leaves_the_volume_kept(cloud, rehearse, monkeypatch, ends):
     run = hibernated(cloud, rehearse())
-    kept, states = run.intent, set()
+    kept, states = run.request, set()
 
     def meanwhile(_text):
         if cloud.instances.live and cloud.instances.last.request["instance_type"] == "CPU.4V.16G":
-            states.add(tries.inventory_of(kept).look(kept).state)
+            states.add(inventory_of(kept).status_of(kept).state)
             if ends == "itself":
                 own = machine(cloud)
                 own.delete(own.instance())

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from dayfly.components.verda import PROVIDER
+from dayfly.components.verda.provider import PROVIDER
 from dayfly.market.listing import today
 from tests.market.shop import cheapest_offer, gpus
 

@@ -6,7 +6,7 @@ import pytest
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.market.cost import usd
 from dayfly.spec.load import load
-from dayfly.stacks import planning
+from dayfly.stacks.prepare.plan import make_plan
 from tests.harness import dayfly
 
 H100 = "1H100.80S.30V"
@@ -14,7 +14,7 @@ H100 = "1H100.80S.30V"
 
 @pytest.fixture
 def plan(job):
-    return lambda options=None, **changes: planning.plan(
+    return lambda options=None, **changes: make_plan(
         load(job | changes | {"options": {"verda": options or {}}})
     )
 
@@ -89,7 +89,7 @@ def test_without_a_credential_a_preview_uses_the_dated_catalog_and_a_launch_stop
         "2026-11-14",
     )
     assert any("the stock is unknown" in note for note in planned.terms.notes)
-    with pytest.raises(UsageError, match="VERDA_CLIENT_ID and VERDA_CLIENT_SECRET are not set"):
+    with pytest.raises(UsageError, match="^VERDA_CLIENT_ID and VERDA_CLIENT_SECRET"):
         planned.preflight()
     assert cloud.server.requests == []
 

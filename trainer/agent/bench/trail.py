@@ -10,6 +10,7 @@ from dayfly.record.bench import Repeats
 
 SHORTEST_REPEAT = 0.5  # seconds; lines are seen up to 20 ms after they are written
 _MAX_KEPT = 500
+Span = tuple["Point", "Point"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Trail:
         if step - self.first.step + 1 >= self.warmup and (self.warm is None or self.warm.at == at):
             self.warm = point
 
-    def spans(self, repeats: int) -> list[tuple[Point, Point]]:
+    def spans(self, repeats: int) -> list[Span]:
         """The time after the warm-up, in up to `repeats` parts that are each long enough to time."""
         timed = [point for point in self.points if self.warm and point.at >= self.warm.at]
         for count in range(min(repeats, len(timed) - 1), 0, -1):
@@ -67,9 +68,7 @@ class Trail:
         return tuple((point.at - self.points[0].at, point.step) for point in kept)
 
 
-def rates(
-    spans: Sequence[tuple[Point, Point]], per_step: int | None
-) -> tuple[Repeats | None, Repeats | None]:
+def rates(spans: Sequence[Span], per_step: int | None) -> tuple[Repeats | None, Repeats | None]:
     """Steps and samples a second. The job's own count of samples comes before `per_step`."""
     steps = [(end.step - start.step) / (end.at - start.at) for start, end in spans]
     counted = [

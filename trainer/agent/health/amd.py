@@ -3,53 +3,43 @@
 import contextlib
 import json
 import re
-from pathlib import Path
 
-from dayfly.trainer.agent.health.readings import Answer, Card, Load, Survey, ask, count, mebibytes, number
+from dayfly.trainer.agent.health import readings
+from dayfly.trainer.agent.health.readings import Card, Load, Survey, ToolResult, count, mebibytes, number
+from dayfly.trainer.agent.machine import Machine
 
-DEVICE = Path("/dev/kfd")
+_UNCORRECTABLE = ("total_uncorrectable_count", "total_uncorrectable", "uncorrectable")
 
 
-def survey() -> Survey:
-    if not DEVICE.exists():
-        return Survey(complaint=f"there is no {DEVICE}")
-    answer, gpus = _query("static", "--asic", "--vram", "--driver")
-    errors = _query("metric", "--ecc")[1] if gpus else {}
+def survey(machine: Machine) -> Survey:
+    if not (device := machine.gpu_device("amd")).exists():
+        return Survey(error=f"there is no {device}")
+    answer, gpus = _query(machine, "static", "--asic", "--vram", "--driver")
+    errors = _query(machine, "metric", "--ecc")[1] if gpus else {}
     cards = tuple(
         Card(
             index,
             name=_text(_at(gpu, "asic", "market_name")),
             memory_bytes=_memory(_at(gpu, "vram", "size", "vram_size_mb")),
-            uncorrectable=count(
-                _at(
-                    errors.get(index),
-                    "ecc",
-                    "total_uncorrectable_count",
-                    "total_uncorrectable",
-                    "uncorrectable",
-                )
-            ),
+            uncorrectable=count(_at(errors.get(index), "ecc", *_UNCORRECTABLE)),
         )
         for index, gpu in gpus.items()
     )
     driver = _text(_at(next(iter(gpus.values()), None), "driver", "version", "driver_version"))
-    return Survey(cards, driver, answer.complaint, has_answered=True)
+    return Survey(cards, driver, answer.error, has_answered=True)
 
 
-def loads() -> list[Load]:
-    return [
-        Load(
-            index,
-            number(_plain(_at(gpu, "usage", "gfx_activity", "gfx_usage"), "%"), 100),
-            _memory(_at(gpu, "mem_usage", "used_vram")),
-            _memory(_at(gpu, "mem_usage", "total_vram")),
-        )
-        for index, gpu in _query("metric", "--usage", "--mem-usage")[1].items()
-    ]
+def loads(machine: Machine) -> list[Load]:
+    found = []
+    for index, gpu in _query(machine, "metric", "--usage", "--mem-usage")[1].items():
+        percent = number(_plain(_at(gpu, "usage", "gfx_activity", "gfx_usage"), "%"), 100)
+        used, total = (_memory(_at(gpu, "mem_usage", name)) for name in ("used_vram", "total_vram"))
+        found.append(Load(index, percent, used, total))
+    return found
 
 
-def _query(*arguments: str) -> tuple[Answer, dict[int, object]]:
-    answer = ask("amd-smi", *arguments, "--json")
+def _query(machine: Machine, *arguments: str) -> tuple[ToolResult, dict[int, object]]:
+    answer = readings.run_tool("amd-smi", *arguments, "--json", seconds=machine.timeouts.gpu_tool)
     for start in re.finditer(r"(?m)^[\[{]", answer.output):  # warnings may come first
         with contextlib.suppress(ValueError):
             found = json.JSONDecoder().raw_decode(answer.output, start.start())[0]

@@ -89,6 +89,7 @@ def _burn(cuda: Driver, seconds: float) -> Report:
     cuda("cuMemAlloc_v2", byref(counter), c_size_t(4))
     cuda("cuMemsetD32_v2", counter, 0, c_size_t(1))
     chunks, words = _allocate(cuda)
+    blocks = words // _THREADS
     spot, passes, misread, stop_at = (c_uint32 * _SPOT_WORDS)(), 0, 0, time.monotonic() + seconds
     while not passes or (time.monotonic() < stop_at and not wrong.value and not misread):
         seeds = [random.getrandbits(32) for _ in chunks]
@@ -96,9 +97,7 @@ def _burn(cuda: Driver, seconds: float) -> Report:
             for chunk, seed in zip(chunks, seeds, strict=True):
                 values: list[Any] = [chunk, target, c_uint32(seed), c_uint32(ROUNDS), c_float(1)]
                 pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-                cuda(
-                    "cuLaunchKernel", kernel, words // _THREADS, 1, 1, _THREADS, 1, 1, 0, None, pointers, None
-                )
+                cuda("cuLaunchKernel", kernel, blocks, 1, 1, _THREADS, 1, 1, 0, None, pointers, None)
         cuda("cuCtxSynchronize")
         cuda("cuMemcpyDtoH_v2", byref(wrong), counter, c_size_t(4))
         # A GPU that makes the same mistake twice agrees with itself, so the processor checks a sample.

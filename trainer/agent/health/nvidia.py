@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from dayfly.trainer.agent.health.readings import Answer, Card, Load, Survey, ask, count, mebibytes, number
+from dayfly.trainer.agent.health import readings
+from dayfly.trainer.agent.health.readings import Card, Load, Survey, ToolResult, count, mebibytes, number
+from dayfly.trainer.agent.machine import Machine
 
 _VOLATILE, _AGGREGATE = (f"ecc.errors.uncorrected.{span}.total" for span in ("volatile", "aggregate"))
 # The temperature is asked for because "GPU requires reset" shows in its place.
@@ -15,43 +17,38 @@ _YES = ("Yes", "1")
 Row = Mapping[str, str]
 
 
-def survey() -> Survey:
-    answer, rows = _query("gpu", (*_EXTRAS, *_BASICS))
+def survey(machine: Machine) -> Survey:
+    answer, rows = _query(machine, "gpu", (*_EXTRAS, *_BASICS))
     if answer.code == _BAD_ARGUMENT:  # one field that a driver does not know fails the whole query
-        answer, rows = _query("gpu", _BASICS)
+        answer, rows = _query(machine, "gpu", _BASICS)
     rows = [row for row in rows if count(row["index"]) is not None]
-    remaps = {row["gpu_uuid"]: row for row in _query("remapped-rows", _REMAPS)[1]} if rows else {}
-    said = f"{answer.output}\n{answer.complaint or ''}".splitlines()
+    remaps = {row["gpu_uuid"]: row for row in _query(machine, "remapped-rows", _REMAPS)[1]} if rows else {}
+    said = f"{answer.output}\n{answer.error or ''}".splitlines()
     lost = [line[:200] for line in said if "Unable to determine the device handle" in line]
     return Survey(
         cards=tuple(_card({**row, **remaps.get(row["uuid"], {})}) for row in rows),
         driver=rows[0]["driver_version"] if rows else None,
-        complaint=lost[0] if lost else answer.complaint,
+        error=lost[0] if lost else answer.error,
         has_lost_one=bool(lost),
         has_answered=bool(rows) or answer.code in (0, _BAD_ARGUMENT),
     )
 
 
-def loads() -> list[Load]:
-    return [
-        Load(
-            index,
-            number(row["utilization.gpu"], 100),
-            mebibytes(row["memory.used"]),
-            mebibytes(row["memory.total"]),
-            row["uuid"],
-        )
-        for row in _query("gpu", _LOAD)[1]
-        if (index := count(row["index"])) is not None
-    ]
+def loads(machine: Machine) -> list[Load]:
+    found = []
+    for row in _query(machine, "gpu", _LOAD)[1]:
+        if (index := count(row["index"])) is not None:
+            used, total = mebibytes(row["memory.used"]), mebibytes(row["memory.total"])
+            found.append(Load(index, number(row["utilization.gpu"], 100), used, total, row["uuid"]))
+    return found
 
 
-def _query(subject: str, fields: Sequence[str]) -> tuple[Answer, list[Row]]:
-    answer = ask("nvidia-smi", f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits")
+def _query(machine: Machine, subject: str, fields: Sequence[str]) -> tuple[ToolResult, list[Row]]:
+    command = "nvidia-smi", f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits"
+    answer = readings.run_tool(*command, seconds=machine.timeouts.gpu_tool)
     # Nothing is quoted, so the name, which may hold a comma, comes last.
-    lines = (
-        [cell.strip() for cell in line.split(",", len(fields) - 1)] for line in answer.output.splitlines()
-    )
+    split = (line.split(",", len(fields) - 1) for line in answer.output.splitlines())
+    lines = ([cell.strip() for cell in cells] for cells in split)
     return answer, [dict(zip(fields, cells, strict=True)) for cells in lines if len(cells) == len(fields)]
 
 

@@ -1,15 +1,22 @@
-"""What the vendors' programs say, in our terms, and how to ask one that may hang. None: it did not say."""
+"""Runs the GPU tools and cuda.py, which may hang, and holds their readings. A missing one is None."""
 
+import os
 import re
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
 
 from dayfly.record.samples import MAX_MEMORY_BYTES
 
 MIB = 2**20
-TOOL_SECONDS = 120  # without persistence mode, nvidia-smi first wakes every GPU
 _stuck: dict[str, "subprocess.Popen[str]"] = {}
+# CUDA's codes for a bad machine. Others, such as no memory left or no compiler for our kernel, are no fault.
+_FAULTS = (3, 46, 100, 102, 214, 220, 226, 700, 714, 715, 716, 717, 718, 719, 802, 803, 804, 999)
+BUSY, NOT_READY = 46, 802
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,9 @@ class Card:
 class Survey:
     cards: tuple[Card, ...] = ()
     driver: str | None = None
-    complaint: str | None = None
+    error: str | None = None
     has_lost_one: bool = False  # waiting does not bring it back
-    has_answered: bool = False  # if only in words that we cannot read
+    has_answered: bool = False  # even if in a form that we cannot parse
 
 
 @dataclass(frozen=True)
@@ -43,17 +50,17 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolResult:
     code: int | None  # None: it is missing, or hung
     output: str = ""
-    complaint: str | None = None
+    error: str | None = None
     has_hung: bool = False
 
 
-def ask(*command: str, seconds: float | None = None, env: Mapping[str, str] | None = None) -> Answer:
-    """A process that is stuck in the driver outlives SIGKILL. It is not waited for, nor joined by more."""
-    name, seconds = command[0], seconds or TOOL_SECONDS
-    hung = Answer(None, complaint=f"{name} did not answer in {seconds:.0f} s", has_hung=True)
+def run_tool(*command: str, seconds: float, env: Mapping[str, str] | None = None) -> ToolResult:
+    """A tool that is stuck in the driver survives SIGKILL. We neither wait for it nor start another."""
+    name = command[0]
+    hung = ToolResult(None, error=f"{name} did not answer in {seconds:.0f} s", has_hung=True)
     if name in _stuck and _stuck[name].poll() is None:
         return hung
     pipe = subprocess.PIPE
@@ -61,8 +68,8 @@ def ask(*command: str, seconds: float | None = None, env: Mapping[str, str] | No
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, errors="replace"
         )
-    except OSError as error:
-        return Answer(None, complaint=f"{name} cannot be run: {error.strerror}")
+    except OSError as failure:
+        return ToolResult(None, error=f"{name} cannot be run: {failure.strerror}")
     try:
         output, errors = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
@@ -70,8 +77,8 @@ def ask(*command: str, seconds: float | None = None, env: Mapping[str, str] | No
         _stuck[name] = process
         return hung
     words = " ".join((errors or output).split())[:200]
-    complaint = f"{name} exited with code {process.returncode}: {words}" if process.returncode else None
-    return Answer(process.returncode, output, complaint)
+    error = f"{name} exited with code {process.returncode}: {words}" if process.returncode else None
+    return ToolResult(process.returncode, output, error)
 
 
 def number(text: object, most: float = 2**53) -> float | None:
@@ -88,3 +95,39 @@ def count(text: object) -> int | None:
 def mebibytes(text: object) -> int | None:
     found = number(text, MAX_MEMORY_BYTES // MIB)
     return None if found is None else int(found * MIB)
+
+
+class Outcome(BaseModel, frozen=True):
+    code: int | None = None
+    error: str | None = None
+
+    @property
+    def is_fault(self) -> bool:
+        return self.code in _FAULTS
+
+
+class Device(Outcome, frozen=True):
+    uuid: str | None = None
+    memory_bytes: int | None = None
+    passes: int = 0
+    tested_bytes: int = 0
+    wrong: int = 0
+
+
+class Probe(Outcome, frozen=True):
+    version: int | None = None  # 12080 is 12.8
+    devices: tuple[Device, ...] = ()
+    has_hung: bool = False
+
+
+def probe(env: Mapping[str, str], timeout: float, burn_seconds: float = 0) -> Probe:
+    """Runs cuda.py in a process of its own, and parses its report."""
+    program = sys.executable, "-EP", str(Path(__file__).with_name("cuda.py"))
+    seconds = burn_seconds + timeout
+    answer = run_tool(*program, str(burn_seconds), str(os.getpid()), seconds=seconds, env=env)
+    if answer.has_hung:
+        return Probe(error=f"CUDA did not answer in {seconds:.0f} s", has_hung=True)
+    try:
+        return Probe.model_validate_json(answer.output.strip().rpartition("\n")[2])
+    except ValidationError:
+        return Probe(error=answer.error or "its answer could not be read")

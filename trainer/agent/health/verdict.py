@@ -7,28 +7,64 @@ from dataclasses import dataclass, field
 from dayfly.market import gpus
 from dayfly.market.cost import GB
 from dayfly.market.gpus import GPUS, Gpu
+from dayfly.spec.model import JobSpec
 from dayfly.spec.units import format_bytes
-from dayfly.trainer.agent.health import needs
-from dayfly.trainer.agent.health.needs import CudaNeed
-from dayfly.trainer.agent.health.probe import BUSY, NOT_READY, Probe
-from dayfly.trainer.agent.health.readings import Card, Survey
+from dayfly.trainer.agent.health.readings import BUSY, NOT_READY, Card, Probe, Survey
 
+TORCH_CUDA = {"2.13.0": (13, 0)}  # of the default build of the torch in recipes/requirements.txt
+_LEAST_DRIVER = {13: 580, 12: 525, 11: 450}
+_IN_IMAGE_NAME = (
+    r"(?:^|/)nvidia/cuda:(1\d)\.(\d)\b",
+    r"(?<![a-z])cuda[-_]?(1\d)\.(\d)\b",
+    r"(?<![a-z])cu(1\d)(\d)\d?\b",
+)
 _LEAST_SHARE = 0.8  # of a nominal size; ECC and the driver take up to 7% of a GPU's
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CudaVersion:
+    version: tuple[int, int]
+    source: str
+    may_bring_libraries: bool = False  # with which a data-centre GPU runs it on an older driver
+
+
+def cuda_of(spec: JobSpec, installs_torch: bool) -> CudaVersion | None:
+    """Which CUDA a job needs, as far as its spec tells."""
+    if spec.health.cuda:
+        major, _, minor = spec.health.cuda.partition(".")
+        return CudaVersion((int(major), int(minor or 0)), "`health.cuda`")
+    if spec.image:
+        found = next(filter(None, (re.search(pattern, spec.image) for pattern in _IN_IMAGE_NAME)), None)
+        is_bare = re.search(r"(^|/)pytorch/pytorch:.*-runtime", spec.image)
+        return found and CudaVersion((int(found[1]), int(found[2])), "the image", not is_bare)
+    sets_index = any(re.match("UV_.*(TORCH|INDEX)", name) for name in spec.env)
+    own_choice = sets_index or "torch" in (spec.setup or "")
+    if spec.runs_our_code and installs_torch and not own_choice:
+        ((torch, version),) = TORCH_CUDA.items()
+        return CudaVersion(version, f"the recipe's torch {torch}")
+    return None
+
+
+def _newest_major(driver: str | None) -> int | None:
+    """Of the CUDA versions that we know, the newest that this driver runs."""
+    if not (found := re.match(r"(\d{3,4})\.", driver or "")):
+        return None
+    return next((major for major, least in _LEAST_DRIVER.items() if int(found[1]) >= least), 10)
+
+
+@dataclass(frozen=True)
+class Expected:
     vendor: str
     count: int
-    gpu: Gpu | None = None  # None on the user's own machine, which nobody has promised anything about
-    cuda: CudaNeed | None = None
+    gpu: Gpu | None = None  # None on the user's own machine, where any model will do
+    cuda: CudaVersion | None = None
 
 
 @dataclass
 class Verdict:
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    may_pass: bool = False  # a driver or a fabric manager can come up minutes after the boot
+    is_transient: bool = False  # a driver or a fabric manager can come up minutes after the boot
 
     def add(self, text: str, is_fault: bool) -> None:
         (self.faults if is_fault else self.notes).append(text)
@@ -38,28 +74,24 @@ def model_of(name: str) -> Gpu | None:
     return GPUS.get(gpus.named(re.sub(r"\b(VF|OAM|Max-Q)\b", "", name)) or "")
 
 
-def judge(wanted: Wanted, survey: Survey, probe: Probe | None) -> Verdict:
+def judge(expected: Expected, survey: Survey, probe: Probe | None) -> Verdict:
     """`probe` is None where there is no CUDA to start."""
     verdict = Verdict()
     if not survey.has_answered and not (probe and probe.devices):
-        why = (
-            survey.complaint if survey.has_lost_one else f"{survey.complaint}. The host image must bring one"
-        )
-        return Verdict([f"no {wanted.vendor} driver answered: {why}"], may_pass=not survey.has_lost_one)
+        why = survey.error if survey.has_lost_one else f"{survey.error}. The host image must bring one"
+        return Verdict([f"no {expected.vendor} driver answered: {why}"], is_transient=not survey.has_lost_one)
     if not survey.cards:
-        why = survey.complaint or "the vendor's program lists no GPU in a form that dayfly knows"
+        why = survey.error or "the vendor's program lists no GPU in a form that dayfly knows"
         verdict.notes.append(f"model and ECC were not checked: {why}")
-    elif (
-        wanted.gpu and len(survey.cards) < wanted.count and len(probe.devices if probe else ()) < wanted.count
-    ):
-        seen = f"the driver sees {len(survey.cards)} of this machine's {wanted.count} GPUs"
-        verdict.faults.append(": ".join(filter(None, [seen, survey.complaint])))
-    elif survey.complaint:
-        verdict.notes.append(survey.complaint)
-    _cards(verdict, wanted, survey.cards)
+    elif expected.gpu and max(len(survey.cards), len(probe.devices if probe else ())) < expected.count:
+        seen = f"the driver sees {len(survey.cards)} of this machine's {expected.count} GPUs"
+        verdict.faults.append(": ".join(filter(None, [seen, survey.error])))
+    elif survey.error:
+        verdict.notes.append(survey.error)
+    _cards(verdict, expected, survey.cards)
     if probe:
-        _version(verdict, wanted.cuda, survey, probe)
-        _start(verdict, wanted, survey, probe)
+        _version(verdict, expected.cuda, survey, probe)
+        _start(verdict, expected, survey, probe)
     return verdict
 
 
@@ -87,20 +119,19 @@ def short_of_disk(free: int, total: int, needed: int, ordered_gb: int | None) ->
     return free < needed < ordered and not _LEAST_SHARE < total / ordered < 1 / _LEAST_SHARE
 
 
-def _cards(verdict: Verdict, wanted: Wanted, cards: Sequence[Card]) -> None:
-    has_spare = bool(wanted.gpu) and len(cards) > wanted.count  # partitions, or a display adapter
+def _cards(verdict: Verdict, expected: Expected, cards: Sequence[Card]) -> None:
+    has_spare = bool(expected.gpu) and len(cards) > expected.count  # partitions, or a display adapter
     if has_spare:
-        verdict.notes.append(
-            f"there are {len(cards)} devices for {wanted.count} GPUs; models were not checked"
-        )
+        counted = f"there are {len(cards)} devices for {expected.count} GPUs"
+        verdict.notes.append(f"{counted}; models were not checked")
     for card in cards:
         name = f"GPU {card.index}"
         verdict.faults += [f"{name} {fault}" for fault in card.faults]
         verdict.notes += [f"{name} {note}" for note in card.notes]
         if card.uncorrectable:
             verdict.faults.append(f"{name} has uncorrectable ECC errors: {card.uncorrectable:,}")
-        if wanted.gpu and not has_spare:
-            _model(verdict, wanted.gpu, card)
+        if expected.gpu and not has_spare:
+            _model(verdict, expected.gpu, card)
     if unknown := [str(card.index) for card in cards if card.uncorrectable is None]:
         verdict.notes.append(f"no ECC count from GPU {', '.join(unknown)}")
     if sliced := [str(card.index) for card in cards if card.is_sliced]:
@@ -113,7 +144,7 @@ def _model(verdict: Verdict, sold: Gpu, card: Card) -> None:
         size = format_bytes(card.memory_bytes or 0)
         verdict.faults.append(f"{said} with {size}, and {sold.name} with {sold.vram_gb} GB was paid for")
     elif found is None:
-        verdict.notes.append(f"{said}, a name that dayfly does not know; it is taken for {sold.name}")
+        verdict.notes.append(f"{said}, a name that dayfly does not know; it is assumed to be {sold.name}")
     elif found != sold:
         ours, theirs = sold.bf16_tflops, found.bf16_tflops
         is_slower = ours is not None and theirs is not None and theirs < ours * 0.95
@@ -124,7 +155,7 @@ def _too_small(memory_bytes: int | None, sold: Gpu) -> bool:
     return 0 < (memory_bytes or 0) < sold.vram_gb * GB * _LEAST_SHARE
 
 
-def _version(verdict: Verdict, need: CudaNeed | None, survey: Survey, probe: Probe) -> None:
+def _version(verdict: Verdict, need: CudaVersion | None, survey: Survey, probe: Probe) -> None:
     """A driver runs every CUDA of its own major version, and all older ones."""
     if need is None:
         return
@@ -133,7 +164,7 @@ def _version(verdict: Verdict, need: CudaNeed | None, survey: Survey, probe: Pro
     if probe.version:
         has, has_minor = probe.version // 1000, probe.version % 1000 // 10
         offered = f"the driver ({survey.driver or 'of unknown version'}) is for CUDA {has}.{has_minor}"
-    elif needs.is_known(major) and (newest := needs.newest_major(survey.driver)):
+    elif major <= max(_LEAST_DRIVER) and (newest := _newest_major(survey.driver)):
         has, has_minor, offered = newest, minor, f"the driver ({survey.driver}) is for CUDA {newest}"
     else:
         return verdict.notes.append(f"{asked}, and the driver's version is not known")
@@ -147,24 +178,24 @@ def _version(verdict: Verdict, need: CudaNeed | None, survey: Survey, probe: Pro
     return None
 
 
-def _start(verdict: Verdict, wanted: Wanted, survey: Survey, probe: Probe) -> None:
+def _start(verdict: Verdict, expected: Expected, survey: Survey, probe: Probe) -> None:
     if probe.is_fault or probe.has_hung:
-        verdict.may_pass = not (verdict.faults or probe.has_hung)
-        hint = "; its fabric manager is not running" * (probe.code == NOT_READY)
+        verdict.is_transient = not (verdict.faults or probe.has_hung)
+        hint = "; its fabric manager is not running" if probe.code == NOT_READY else ""
         return verdict.faults.append(f"CUDA does not start: {probe.error}{hint}")
     if probe.error:
         return verdict.notes.append(f"CUDA was not started: {probe.error}")
-    if wanted.gpu and len(probe.devices) < wanted.count and not verdict.faults:
-        verdict.faults.append(f"CUDA sees {len(probe.devices)} of this machine's {wanted.count} GPUs")
-    is_sliced = any(card.is_sliced for card in survey.cards)
+    if expected.gpu and len(probe.devices) < expected.count and not verdict.faults:
+        verdict.faults.append(f"CUDA sees {len(probe.devices)} of this machine's {expected.count} GPUs")
+    is_size_unchecked = not survey.cards or any(card.is_sliced for card in survey.cards)
     for ordinal, device in enumerate(probe.devices):
         name = _label(ordinal, device.uuid, survey.cards)
         if device.error:  # the user's own GPU may be at work for someone else
-            is_fault = device.is_fault and (device.code != BUSY or wanted.gpu is not None)
+            is_fault = device.is_fault and (device.code != BUSY or expected.gpu is not None)
             verdict.add(f"CUDA cannot use {name}: {device.error}", is_fault)
-        elif wanted.gpu and (is_sliced or not survey.cards) and _too_small(device.memory_bytes, wanted.gpu):
+        elif expected.gpu and is_size_unchecked and _too_small(device.memory_bytes, expected.gpu):
             size = format_bytes(device.memory_bytes or 0)
-            verdict.faults.append(f"CUDA gets {size} of {name}, and {wanted.gpu.vram_gb} GB were paid for")
+            verdict.faults.append(f"CUDA gets {size} of {name}, and {expected.gpu.vram_gb} GB were paid for")
     return None
 
 

@@ -2,20 +2,17 @@
 
 import itertools
 import os
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 from dayfly.record.snapshots import trees
 from dayfly.record.snapshots.trees import AREAS, WORK, Entry, area_of
 from dayfly.record.snapshots.writer import Source
-from dayfly.trainer.agent.snapshots.hold import ChangedError, Hold
-from dayfly.trainer.agent.snapshots.moments import Moments
-from dayfly.trainer.agent.snapshots.omissions import Omissions
-from dayfly.trainer.agent.snapshots.watcher import Seen, Watcher
+from dayfly.trainer.agent.snapshots.exclusions import ExclusionLog
+from dayfly.trainer.agent.snapshots.file_scanner import FileScanner, FileState
+from dayfly.trainer.agent.snapshots.pinned_files import ChangedError, PinnedFiles
+from dayfly.trainer.agent.snapshots.save_detector import SaveDetector
 
-_CHEAP_COPY_BYTES = 64 * 2**20
 _CREDENTIAL_BYTES, _SHORTEST_SECRET = 4096, 8
 Versions = Mapping[str, tuple[object, ...]]
 
@@ -28,35 +25,34 @@ class Capture:
     sources: list[Source]
     is_changed: bool
     doubt: str | None
-    hold: Hold
-    seen: dict[str, Seen]
-    mapped: set[str]  # into memory, where a write need not move a file's time
+    pinned: PinnedFiles
+    seen: dict[str, FileState]
+    mapped: set[str]  # files mapped into memory, where a write need not update the file's time
     may_change: list[str]
-    events: int  # these four as `Moments` had them
+    events: int  # these four are the `SaveDetector`'s at that moment
     bursts: int
     changed_at: float
     active_at: float
-    at: float = field(default_factory=lambda: time.monotonic())
+    at: float
 
     def copy_what_may_change(self) -> "Capture":
         try:
-            self.hold.copy(self.may_change)
+            self.pinned.copy(self.may_change)
         except ChangedError:
-            self.hold.close()
+            self.pinned.close()
             raise
         return self
 
 
 class Changes:
-    """`baseline` is what `setup` left in the workdir, and `given` what is as some stored tree has it.
-
-    `entries` are this node's own of those. `carried` are outputs that were not put back, and must stay.
+    """`baseline` is what `setup` left in the workdir. `given` are the paths that match a stored tree, and
+    `entries` is this node's own stored tree. `carried` are stored outputs that were not restored, but must
+    stay in later snapshots.
     """
 
     def __init__(
         self,
-        watcher: Watcher,
-        scratch: Path,
+        scanner: FileScanner,
         say: Callable[[str], None],
         baseline: Versions,
         given: Collection[str] = (),
@@ -64,112 +60,113 @@ class Changes:
         carried: Sequence[Entry] = (),
         secrets: Iterable[str] = (),
     ) -> None:
-        self.watcher, self.scratch, self.omissions = watcher, scratch, Omissions(scratch, say)
+        self.scanner, self.machine = scanner, scanner.machine
+        self.exclusions = ExclusionLog(self.machine, say)
         self.baseline, self.carried = baseline, carried
         self.entries = {e.path: e for e in entries if e.path in given or e.kind == "deleted"}
         self._known = {
             path: seen
-            for path, seen in watcher.seen.items()
+            for path, seen in scanner.seen.items()
             if path in given or path in AREAS or baseline.get(path) == seen.version
         }
         self._foreign = {path: self._known[path] for path in given if path not in self.entries}
         self._mapped: set[str] = set()
-        self.are_due = len(self._known) < len(watcher.seen)
+        self.are_due = len(self._known) < len(scanner.seen)
         self._secrets = [os.fsencode(text.strip()) for text in secrets if len(text) >= _SHORTEST_SECRET]
 
     def is_foreign(self, path: str) -> bool:
         """Whether another node wrote it, and it is here only since it was restored."""
-        return path in self._foreign and self._foreign[path] == self.watcher.seen.get(path)
+        return path in self._foreign and self._foreign[path] == self.scanner.seen.get(path)
 
     def capture(
         self,
-        moments: Moments,
+        detector: SaveDetector,
         doubt: str | None,
-        spoilt: Collection[str] = (),
+        changed_under_upload: Collection[str] = (),
         mapped_inodes: Collection[int] = (),
         artifacts: Mapping[str, str] | None = None,
     ) -> Capture:
-        """`artifacts` has the names under which output files are to be stored. The job is then over."""
-        seen = dict(self.watcher.seen)
-        mapped = (
-            {path for path, now in seen.items() if now.inode in mapped_inodes} if mapped_inodes else set()
-        )
-        entries, fresh = self._differences(seen, moments, mapped | self._mapped)
+        """`artifacts` is given only after the job's end, and has the names under which to store outputs."""
+        seen = dict(self.scanner.seen)
+        mapped = {path for path in seen if seen[path].inode in mapped_inodes} if mapped_inodes else set()
+        entries, fresh = self._differences(seen, detector, mapped | self._mapped)
         mapped &= fresh.keys()
         by_size = sorted(fresh, key=lambda path: seen[path].size)
         totals = itertools.accumulate(seen[path].size for path in by_size)
-        cheap = {path for path, total in zip(by_size, totals, strict=True) if total < _CHEAP_COPY_BYTES}
-        hold = Hold(self.watcher.root, self.scratch, {path: seen[path] for path in fresh}, self.watcher.marks)
-        hold.unchecked = set(mapped)
-        restless = (path for path in fresh if path in spoilt or moments.is_restless(path))
+        limit = self.machine.thresholds.cheap_copy_bytes
+        cheap = {path for path, total in zip(by_size, totals, strict=True) if total < limit}
+        pinned = PinnedFiles(self.scanner, fresh, self.scanner.fingerprints)
+        pinned.unchecked = set(mapped)
+        restless = (path for path in fresh if path in changed_under_upload or detector.is_volatile(path))
         urgent = sorted({*restless} - mapped | mapped & cheap) if artifacts is None else []
         try:
-            hold.open_most_at_risk()
-            if not hold.copy(urgent) and (stuck := set(urgent).intersection(spoilt)):
-                hold.unchecked, doubt = mapped | stuck, f"there was no room to copy {min(stuck)}"
+            pinned.open_most_at_risk()
+            if not pinned.copy(urgent) and (stuck := set(urgent).intersection(changed_under_upload)):
+                pinned.unchecked, doubt = mapped | stuck, f"there was no room to copy {min(stuck)}"
         except OSError:
-            hold.close()
+            pinned.close()
             raise
         may_change = [
             path
             for path in fresh
-            if path in cheap or moments.is_rewritten(path) or path in self._known
-            if not fresh[path].grows and path not in hold.unchecked
+            if path in cheap or detector.is_rewritten(path) or path in self._known
+            if not fresh[path].grows and path not in pinned.unchecked
         ]
         is_changed = self.are_due or bool(fresh) or entries != self.entries
         carried = trees.merged([[*entries.values(), *fresh.values()], self.carried]) if self.carried else ()
         stored = [*entries.values(), *(e for e in carried if e.path not in entries and e.path not in fresh)]
-        sources = [Source(e, hold.read, artifact=(artifacts or {}).get(path)) for path, e in fresh.items()]
-        self.omissions.warn_if_large([*stored, *fresh.values()])
-        times = moments.events, moments.bursts, moments.changed_at, moments.active_at
-        return Capture(stored, sources, is_changed, doubt, hold, seen, mapped, may_change, *times)
+        sources = [Source(e, pinned.read, artifact=(artifacts or {}).get(path)) for path, e in fresh.items()]
+        self.exclusions.warn_if_large([*stored, *fresh.values()])
+        times = detector.events, detector.bursts, detector.changed_at, detector.active_at
+        now = self.machine.clock.monotonic()
+        return Capture(stored, sources, is_changed, doubt, pinned, seen, mapped, may_change, *times, now)
 
     def adopt(self, capture: Capture, entries: Iterable[Entry]) -> None:
         self._known, self._mapped, self.are_due = capture.seen, capture.mapped, False
         self.entries = {e.path: e for e in entries if e.path in capture.seen or e.kind == "deleted"}
 
     def _differences(
-        self, seen: dict[str, Seen], moments: Moments, mapped: set[str]
+        self, seen: dict[str, FileState], detector: SaveDetector, mapped: set[str]
     ) -> tuple[dict[str, Entry], dict[str, Entry]]:
         """The entries that need no upload, and those that do."""
         entries, fresh = dict(self.entries), dict[str, Entry]()
         for path in self._known.keys() - seen.keys():
             entries.pop(path, None)
         for path in self.baseline.keys() - seen.keys() - entries.keys():
-            if self.watcher.scope.names(path, True) and not os.path.lexists(self.watcher.root / path):
+            if self.scanner.rules.is_selected(path, True) and not os.path.lexists(self.scanner.root / path):
                 entries[path] = Entry(path, "deleted")
         changed = {path for path, now in seen.items() if self._known.get(path) != now}
         for path in sorted(changed | (mapped & entries.keys() & seen.keys())):
             before, now = self._known.get(path), seen[path]
             if path in AREAS or (before and before.kind == now.kind == "folder"):
                 continue
-            grew = path in entries and entries.pop(path).grows and not moments.is_rewritten(path)
-            if entry := self._entry(path, now, grew or moments.grows(path)):
+            grew = path in entries and entries.pop(path).grows and not detector.is_rewritten(path)
+            if entry := self._entry(path, now, grew or detector.grows(path)):
                 (fresh if entry.kind == "file" else entries)[path] = entry
         return entries, fresh
 
-    def _entry(self, path: str, seen: Seen, grows: bool) -> Entry | None:
+    def _entry(self, path: str, seen: FileState, grows: bool) -> Entry | None:
         entry = Entry(path, seen.kind, modified_ns=min(max(seen.modified_ns, 0), 2**63 - 1))
         if seen.kind == "folder":
-            return entry if self.watcher.scope.names(path, True) else None
+            return entry if self.scanner.rules.is_selected(path, True) else None
         if seen.kind == "link":
-            if not (leads_to := self.watcher.leads_to(path)) and area_of(path) == WORK:
-                self.omissions.tell([path], "what this link leads to")
+            if not (leads_to := self.scanner.leads_to(path)) and area_of(path) == WORK:
+                self.exclusions.tell([path], "what this link leads to")
             return entry._replace(target=seen.target, leads_to=leads_to)
-        if not os.access(self.watcher.root / path, os.R_OK) and os.path.lexists(self.watcher.root / path):
-            self.omissions.tell([path], "it cannot be read")
+        if not os.access(self.scanner.root / path, os.R_OK) and os.path.lexists(self.scanner.root / path):
+            self.exclusions.tell([path], "it cannot be read")
         elif self._is_credential(path, seen):
-            self.omissions.withhold(path)
+            self.exclusions.withhold(path)
         else:
             mode = seen.mode & 0o777
             return entry._replace(bytes=seen.size, executable=bool(mode & 0o100), grows=grows, mode=mode)
         return None
 
-    def _is_credential(self, path: str, seen: Seen) -> bool:
+    def _is_credential(self, path: str, seen: FileState) -> bool:
         if not self._secrets or area_of(path) != WORK or seen.size > _CREDENTIAL_BYTES:
             return False
         try:
-            with (self.watcher.root / path).open("rb") as file:
+            with (self.scanner.root / path).open("rb") as file:
                 content = file.read(_CREDENTIAL_BYTES)
         except OSError:
             raise ChangedError(path) from None

@@ -33,9 +33,8 @@ def _safetensors_size(file: BinaryIO, header_bytes: int) -> int:
     file.seek(8)
     if len(header := file.read(header_bytes)) < header_bytes:
         return 8 + header_bytes
-    ends = (
-        tensor["data_offsets"][1] for name, tensor in json.loads(header).items() if name != "__metadata__"
-    )
+    tensors = json.loads(header).items()
+    ends = (tensor["data_offsets"][1] for name, tensor in tensors if name != "__metadata__")
     return 8 + header_bytes + int(max(ends, default=0))
 
 

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+from dayfly.cli.options import PATH, find_run, json_option, snapshot_option, storage_option
+from dayfly.errors import DayflyError
+
+
+@click.command()
+@click.argument("run")
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--checkpoints", is_flag=True, help="Fetch the checkpoint folder instead of the artifacts.")
+@snapshot_option
+@click.option("--overwrite", is_flag=True, help="Keep no NAME.~1~ backup of a file that differs.")
+@storage_option
+@json_option
+def fetch(
+    run: str, folder: Path, checkpoints: bool, snapshot: int | None, overwrite: bool, storage: str | None
+) -> None:
+    """Download a run's artifacts and verify them."""
+    from dayfly.cli.launch import fetch_to
+    from dayfly.cli.views import show
+    from dayfly.plan.receipt import current_receipt
+    from dayfly.record import formats
+
+    record = find_run(run, storage)
+    written = fetch_to(record, folder, checkpoints, snapshot, overwrite)
+    if not written and (state := current_receipt(record, formats.now()).status) not in formats.FINAL:
+        hint = f"`dayfly watch {run}` waits for it."
+        raise DayflyError(f"the run is {state} and has stored nothing yet", hint)
+    show.answer({"run_id": record.run_id, "files": [str(path) for path in written]}, None)

@@ -1,0 +1,30 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from dayfly.cli.options import job_argument, replace_option, unattended_option, yes_option
+from dayfly.cli.terminal import waiting
+from dayfly.errors import UsageError
+
+if TYPE_CHECKING:
+    from dayfly.spec.load import Job
+
+
+@click.command()
+@job_argument
+@replace_option
+@unattended_option
+@yes_option
+def up(
+    job: "Job", stack: str | None, storage: str | None, replace: bool, allow_unattended: bool, yes: bool
+) -> int:
+    """Launch a job and return. `watch` or `destroy` finishes the run."""
+    from dayfly.cli.launch import launch
+    from dayfly.stacks.prepare.plan import make_plan
+
+    with waiting("looking for offers"):
+        plan = make_plan(job, storage)
+    if plan.cost.worst_case_usd == "unbounded" and not allow_unattended:
+        what = f"this machine cannot end its own bill: {plan.terms.ends_bill}"
+        raise UsageError(what, "Use `dayfly run`, or add --allow-unattended.")
+    return launch(plan, stack, replace, yes, follow=False, output=None)

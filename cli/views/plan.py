@@ -1,0 +1,161 @@
+"""A plan as text and as JSON."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from dayfly.cli.terminal import printable
+from dayfly.cli.views.show import counted, table
+from dayfly.components.model import Terms
+from dayfly.market import freshness
+from dayfly.market.cost import HOUR, usd
+from dayfly.market.offer import Offer
+from dayfly.record import inputs
+from dayfly.spec import trial
+from dayfly.spec.model import JobSpec
+from dayfly.spec.units import format_bytes, format_duration
+from dayfly.stacks import hooks
+from dayfly.stacks.prepare.plan import Plan
+
+_LISTED_OFFERS = 3
+
+
+def plan_document(plan: Plan) -> dict[str, object]:
+    terms, workdir = plan.terms, plan.contents.workdir
+    offers = [
+        offer.model_dump(mode="json")
+        | {"estimate_usd": str(plan.estimate(offer)), "stale": bool(stale(offer))}
+        | _measured(plan, offer)
+        for offer in plan.offers
+    ]
+    return {
+        "name": plan.spec.name,
+        "trial": plan.spec.trial.enabled,
+        "storage": plan.storage.url,
+        "offer": offers[0],
+        "fallbacks": offers[1:],
+        "estimate": {"seconds": plan.expected_seconds, "outputs_gb": plan.spec.estimate.outputs},
+        "resources": terms.resources,
+        "cost": plan.cost.model_dump(mode="json"),
+        "ends_bill": terms.ends_bill,
+        "credentials": credentials(plan.spec, terms),
+        "notes": [*terms.notes, *plan.notes],
+        "recipe": plan.recipe.document(plan.offers[0].gpu_count),
+        "upload": {"files": len(workdir.files), "bytes": workdir.bytes},
+        "inputs": {
+            item.name: {"files": len(item.files), "bytes": item.size} if item.files else None
+            for item in plan.contents.inputs
+        },
+    }
+
+
+def _measured(plan: Plan, offer: Offer) -> dict[str, object]:
+    if plan.spec.placement != "measured":
+        return {}
+    if plan.speeds is None or (amount := plan.per_million(offer)) is None:
+        return {"measured": None}
+    measured = {
+        "workload": plan.speeds.workload,
+        "samples_per_second": plan.speeds.of(offer),
+        "rework_share": plan.speeds.rework_share(offer),
+        "million_samples_usd": f"{amount:f}",
+    }
+    return {"measured": measured}
+
+
+def _per_million(plan: Plan, offer: Offer) -> str:
+    amount = plan.per_million(offer)
+    return "not measured" if amount is None else f"${amount:f} a million samples"
+
+
+def _placement_rows(plan: Plan) -> list[tuple[str, str]]:
+    if plan.speeds is None:
+        return []
+    first = plan.offers[0]
+    rows = [("placed by", f"measured cost on `{plan.speeds.workload}`: {_per_million(plan, first)}")]
+    unmeasured = [one for some in plan.found.values() for one in some if plan.speeds.of(one) is None]
+    cheapest = min(unmeasured, key=lambda one: one.hourly_usd, default=None)
+    if cheapest and cheapest.hourly_usd < first.hourly_usd and plan.speeds.of(first):
+        rows.append(("note", f"{cheapest} is ${usd(cheapest.hourly_usd)} an hour, but was never benched"))
+    return rows
+
+
+def plan_text(plan: Plan) -> str:
+    rows = plan_rows(plan, plan.terms)
+    if plan.policies:
+        rows.append(("policy", f"within {', '.join(policy.file for policy in plan.policies)}"))
+    return job_text(plan.spec, rows)
+
+
+def job_text(spec: JobSpec, rows: Sequence[tuple[str, str]]) -> str:
+    notes_last = sorted(rows, key=lambda row: row[0] == "note")
+    return f"Job {printable(spec.name)}\n{table(notes_last, '  ')}"
+
+
+def plan_rows(plan: Plan, terms: Terms) -> list[tuple[str, str]]:
+    offer, limits, workdir = plan.offers[0], plan.spec.limits, plan.contents.workdir
+    rates = " + ".join(f"{kind} ${usd(rate)}" for kind, rate in offer.rates.items())
+    source = ", ".join(filter(None, ["; list price", offer.price_date])) if offer.gpu else ""
+    budget = f", budget ${limits.budget}" if limits.budget else ""
+    bounds = f"duration {format_duration(limits.duration)}{budget}"
+    worst = plan.cost.worst_case_usd
+    traffic = ", plus traffic" if any(one.egress_usd_gb or one.staging_usd for one in plan.offers) else ""
+    upload = f"{counted(len(workdir.files), 'file')}, {format_bytes(workdir.bytes)}"
+    rows = [
+        *trial.described(plan.spec),
+        ("offer", str(offer)),
+        *terms.resources.items(),
+        ("price", f"${plan.cost.hourly_usd} an hour ({rates}{source}){stale(offer)}"),
+    ]
+    if offer.egress_usd_gb:
+        rows.append(("", f"plus ${offer.egress_usd_gb} for each GB that it sends to the store"))
+    if offer.staging_usd:
+        rows.append(("", f"plus ${offer.staging_usd} an attempt to bring the inputs to it"))
+    if offer.gpu:
+        assumed = f"{format_duration(plan.expected_seconds)} and {plan.spec.estimate.outputs}GB of outputs"
+        rows.append(("estimate", f"${plan.estimate(offer)} all in, for {assumed}"))
+    rows += _placement_rows(plan)
+    for place, other in enumerate(plan.offers[1 : _LISTED_OFFERS + 1]):
+        priced = f"${usd(other.hourly_usd)} an hour, ${plan.estimate(other)} all in{stale(other)}"
+        priced += f"; {_per_million(plan, other)}" if plan.speeds else ""
+        rows.append(("" if place else "fallback", f"{other}: {priced}"))
+    if others := plan.offers[_LISTED_OFFERS + 1 :]:
+        highest = usd(max(other.hourly_usd for other in others))
+        rows.append(("", f"{counted(len(others), 'more offer')}, at up to ${highest} an hour"))
+    rows += [
+        ("worst case", f"${worst} ({bounds}){traffic}" if isinstance(worst, Decimal) else worst),
+        ("bill ends", terms.ends_bill),
+        ("credentials", "; ".join(credentials(plan.spec, terms)) or "none on the machine"),
+        ("upload", f"{upload}, from {plan.spec.workdir}"),
+    ]
+    for item in plan.contents.inputs:
+        size = f"{counted(len(item.files), 'file')}, {format_bytes(item.size)}"
+        rows.append(("input", f"{item.name}: {size if item.files else 'not listed'}"))
+    rows += plan.recipe.rows(offer.gpu_count)
+    if (seconds := plan.spec.health.burn_in) and not plan.spec.trial.enabled:
+        each = f"${usd(offer.hourly_usd * seconds / HOUR)} an attempt"
+        rows.append(("burn-in", f"{format_duration(seconds)} before the job, {each}"))
+    rows += [*hooks.described(plan.spec), ("storage", plan.storage.url)]
+    rows += [("note", note) for note in (*terms.notes, *plan.notes)]
+    if any(map(stale, plan.offers)):
+        rows.append(("note", freshness.REMEDY))
+    return rows
+
+
+def recovery_text(offers: Sequence[Offer], seconds: int) -> str:
+    highest = max(offer.hourly_usd for offer in offers)
+    rows = [
+        ("machine", str(offers[0])),
+        ("price", f"${usd(offers[0].hourly_usd)} an hour, beside the volume's own{stale(offers[0])}"),
+        ("worst case", f"${usd(highest * seconds / HOUR)} (duration {format_duration(seconds)})"),
+    ]
+    return f"Recovery\n{table(rows, '  ')}"
+
+
+def stale(offer: Offer) -> str:
+    """The warning to append to a stale price, or an empty string."""
+    flag = freshness.flag(offer.price_date) if offer.gpu else None
+    return f"; {flag}" if flag else ""
+
+
+def credentials(spec: JobSpec, terms: Terms) -> list[str]:
+    return [*terms.credentials, *inputs.describe_keys(spec), *spec.secrets]

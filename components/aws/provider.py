@@ -1,0 +1,121 @@
+"""The `aws` provider: its traits, what a preview says about it, and where its other parts are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dayfly.components.aws import access
+from dayfly.components.aws.api import REFUSALS, caller, has_credentials
+from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
+from dayfly.components.aws.storage import S3
+from dayfly.components.contract import Inventory, LivePrices, Provider
+from dayfly.components.model import Finding, JobRequest, Terms, Traits
+from dayfly.errors import Refusal
+from dayfly.market.offer import Offer
+
+if TYPE_CHECKING:
+    from dayfly.components.machine import Machine, MachineArgs
+    from dayfly.record.formats import AttemptRequest
+
+
+class Aws(Provider[AwsOptions]):
+    traits = Traits(
+        name="aws",
+        markets=("on-demand", "spot"),
+        keeps_volumes=True,
+        extra_modules=("boto3", "pulumi_aws"),
+        joins_nodes=True,
+    )
+    options = AwsOptions
+    has_credentials = staticmethod(has_credentials)
+    storage = S3
+
+    def offers(self, job: JobRequest[AwsOptions]) -> list[Offer]:
+        from dayfly.components.aws.offers import offers
+
+        return offers(job)
+
+    def terms(self, job: JobRequest[AwsOptions], offer: Offer) -> Terms:
+        options, is_recovery = job.options, KEPT_VOLUME in offer.place
+        rights = [] if is_recovery else ["can keep this machine's volume"]
+        if access.is_s3(job.storage):
+            rights.insert(0, "writes this run's record, reads its inputs, sees the bucket's key names")
+        credentials = [f"an IAM role that {' and '.join(rights)}"] if rights else []
+        if not access.is_s3(job.storage):
+            from dayfly.components import machine_keys
+
+            credentials += machine_keys.described(job)
+        image = "Amazon Linux" if is_recovery else options.host_image or "the Deep Learning Base AMI"
+        return Terms(
+            resources={
+                "instance": f"EC2 {offer.instance_type} from {image}",
+                "volume": f"{offer.disk_gb} GB gp3, encrypted{' with your key' if options.kms_key else ''}",
+                "script": "cloud-init user data, encrypted in the Pulumi state",
+                "firewall": options.inbound(offer.nodes),
+            },
+            ends_bill="the machine powers off when the job ends or a limit is reached, and EC2 terminates it",
+            credentials=tuple(credentials),
+            notes=tuple(_notes(job, offer)),
+        )
+
+    def check(self, job: JobRequest[AwsOptions] | None, offer: Offer | None) -> list[Finding]:
+        from dayfly.components.aws.checks import findings
+
+        return findings(job, offer)
+
+    def preflight(self, job: JobRequest[AwsOptions], offer: Offer) -> None:
+        from dayfly.components.aws.checks import preflight
+
+        preflight(job, offer)
+
+    def machine(self, args: MachineArgs[AwsOptions]) -> Machine:
+        from dayfly.components.aws.machine import AwsMachine
+
+        return AwsMachine(args)
+
+    def inventory(self) -> Inventory:
+        from dayfly.components.aws.inventory import AwsInventory
+
+        return AwsInventory()
+
+    def account(self, offer: Offer) -> dict[str, str]:
+        return {"account": caller(offer.region).split(":")[4]}
+
+    def refusal(self, engine_output: str) -> Refusal | None:
+        if "No valid credential sources found" in engine_output:
+            return "credentials_rejected"
+        # The second form is the state reason of an instance that was accepted and then did not start.
+        codes = re.findall(r"(?:api error |last error: (?:Server|Client)\.)(\w+):", engine_output)
+        return next((REFUSALS[code] for code in codes if code in REFUSALS), None)
+
+    def live_prices(self) -> LivePrices:
+        from dayfly.components.aws.market import AwsPrices
+
+        return AwsPrices()
+
+    def recovery_offers(self, job: JobRequest[AwsOptions], kept: AttemptRequest) -> list[Offer]:
+        from dayfly.components.aws.offers import recovery_offers
+
+        return recovery_offers(job, kept)
+
+    def ssh_user(self, job: JobRequest[AwsOptions]) -> str:
+        return job.options.ssh_user("aws", "ubuntu")
+
+
+def _notes(job: JobRequest[AwsOptions], offer: Offer) -> Iterator[str]:
+    if offer.market == "spot":
+        ceiling = "limits.price" if job.spec.limits.price else "the most expensive offer here"
+        yield f"the receipt has the catalog's spot price; EC2 may charge up to {ceiling}, within any budget"
+    if job.options.reservation and KEPT_VOLUME not in offer.place:
+        yield "the reservation bills by itself, used or not; the receipt shows the on-demand price"
+    if not job.options.public_ip:
+        yield "what the subnet's NAT gateway charges is not in the price"
+    if offer.egress_usd_gb:
+        yield f"storage is outside {offer.region}: each GB of outputs costs ${offer.egress_usd_gb} more"
+    yield "a hung kernel cannot power off: then only `dayfly run`, `watch`, `destroy` or `reap` ends the bill"
+    yield "if a machine is cut off without warning, its volume bills until one of those commands removes it"
+
+
+PROVIDER = Aws()

@@ -1,0 +1,32 @@
+"""The tags that dayfly puts on a cloud's resources, read back with no record at hand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dayfly.errors import ProviderError
+from dayfly.market.offer import Offer
+
+INSTALLATION, MACHINE, RUN = "dayfly-installation", "dayfly-machine", "dayfly-run"
+ATTEMPT, DEADLINE, KEEP = "dayfly-attempt", "dayfly-deadline", "dayfly-keep"
+ALL = (INSTALLATION, RUN, ATTEMPT, MACHINE, DEADLINE)  # what a create puts on everything
+
+
+@dataclass(frozen=True)
+class FoundMachine:
+    """An attempt, as far as the tags on its resources describe it."""
+
+    name: str
+    run_id: str
+    """For display: a provider may have cut or respelt it."""
+    deadline: datetime
+    offer: Offer
+    """Enough of it for the inventory to find and remove the machine, with the best rates that are known."""
+
+
+def found_machine(tags: Mapping[str, str], offer: Offer) -> FoundMachine:
+    try:
+        return FoundMachine(tags[MACHINE], tags[RUN], datetime.fromtimestamp(int(tags[DEADLINE]), UTC), offer)
+    except (KeyError, ValueError, OverflowError, OSError):
+        what = f"the tags of {tags.get(MACHINE, 'a resource')} in {offer.zone or offer.region} were changed"
+        raise ProviderError(what, f"Delete it by hand, or remove its tag `{INSTALLATION}`.") from None

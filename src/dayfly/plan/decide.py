@@ -1,0 +1,155 @@
+"""What a run's stack should hold right now. Pure, so that `pulumi up` can be the reconciler."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+
+from dayfly.market import cost
+from dayfly.market.offer import Offer
+from dayfly.plan import failover, policy
+from dayfly.plan.attempt_end import MachineStatus, conclude, is_over, leaves_volume
+from dayfly.record.formats import AttemptRequest, End, Limit, Reason, Status
+from dayfly.record.run_record import Attempt, RunState
+
+SHORTEST_RELAUNCH = 120  # seconds; with less left, a new machine would only boot and then overrun
+
+
+@dataclass(frozen=True)
+class Launch:
+    attempt_id: int
+    number: int
+    offer: Offer
+    seconds: int  # of machine time that the limits leave
+    limit: Limit  # the limit that gives `seconds`
+    max_hourly_usd: Decimal
+    not_before: datetime | None = None  # the offer had no capacity a moment ago
+
+
+@dataclass(frozen=True)
+class KeepMachine:
+    request: AttemptRequest
+
+
+@dataclass(frozen=True)
+class KeepVolume:
+    request: AttemptRequest
+
+
+@dataclass(frozen=True)
+class Nothing:
+    status: Status
+    reason: Reason | None = None
+    detail: str | None = None
+
+
+Decision = Launch | KeepMachine | KeepVolume | Nothing
+
+
+def decide(state: RunState, observed: MachineStatus | None, now: datetime) -> Decision:
+    """`observed` is that of the last attempt, and must have been read before `state` was."""
+    if state.attempts:
+        last = state.attempts[-1]
+        if leaves_volume(last, observed, now):
+            return KeepVolume(last.request)
+        if not state.cancelled and not is_over(last, observed, now):
+            return KeepMachine(last.request)
+        last = replace(last, end=conclude(last, observed, now, state.cancelled))
+        state = replace(state, attempts=(*state.attempts[:-1], last))
+    return after_ends(state)
+
+
+def after_ends(state: RunState) -> Launch | Nothing:
+    """The decision once no machine is left."""
+    limits = policy.capped(state.run.policies, state.run.spec.limits)
+    ends = [(attempt, attempt.end) for attempt in state.attempts if attempt.end]
+    last = ends[-1][1] if ends else None
+    if ends and ends[-1][0].recovered and (result := ends[-1][0].result):
+        status = "failed" if result.status == "interrupted" else result.status
+        return Nothing(status, result.reason, result.detail)
+    if last and (last.status == "succeeded" or last.status == "failed") and not failover.is_false_start(last):
+        return Nothing(last.status, last.reason, last.detail)
+    if state.cancelled or (last and last.status == "cancelled"):
+        return Nothing("cancelled")
+    used = [(attempt, end) for attempt, end in ends if end.machine]
+    if len(used) >= limits.attempts:
+        final = used[-1][1]
+        all_used = f"all {limits.attempts} attempts are used (limits.attempts)"
+        return Nothing("failed", final.reason, final.detail if failover.is_false_start(final) else all_used)
+    seconds_left = limits.duration - sum(seconds_of(end) + end.unseen_seconds for _, end in used)
+    seconds_left -= sum(_rolled_back_seconds(attempt, end) for attempt, end in ends)
+    if seconds_left <= 0:
+        return Nothing("failed", "max_run_duration_reached")
+    spent = sum((sum(charges_of(attempt, end).values()) for attempt, end in ends), Decimal(0))
+    for attempt, end in used:
+        spent += attempt.request.offer.hourly_usd * end.unseen_seconds / cost.HOUR
+    approved = limits.price or max(offer.hourly_usd for offer in state.run.offers)
+    found, limit = failover.candidates(state), None
+    for candidate in found:
+        offer = candidate.offer
+        attempt_id, number = len(state.attempts) + 1, len(used) + 1
+        launch = Launch(attempt_id, number, offer, seconds_left, "max_run_duration_reached", approved)
+        if limits.budget is not None:
+            launch = _within(launch, limits.budget - spent - offer.staging_usd)
+        if launch.seconds > (SHORTEST_RELAUNCH if used and offer.gpu else 0):
+            return replace(launch, not_before=candidate.not_before)
+        limit = launch.limit
+    if limit or last is None:
+        return Nothing("failed", limit or "budget_exceeded")
+    last = next(end for _, end in reversed(ends) if end.status != "abandoned")
+    return Nothing("failed", last.reason, last.detail)
+
+
+def _within(launch: Launch, budget: Decimal) -> Launch:
+    paid_for = cost.affordable_seconds(launch.offer, budget)
+    if paid_for is None:
+        return launch
+    if paid_for < launch.seconds:
+        launch = replace(launch, seconds=paid_for, limit="budget_exceeded")
+    # The deadline is fixed now, so a price above the quote must fit the budget too.
+    affordable = budget * cost.HOUR / cost.billed_seconds(launch.offer, launch.seconds)
+    return replace(
+        launch, max_hourly_usd=max(min(launch.max_hourly_usd, affordable), launch.offer.hourly_usd)
+    )
+
+
+def seconds_of(end: End) -> int:
+    return int((end.ended_at - end.machine.started_at).total_seconds()) if end.machine else 0
+
+
+def _rolled_back_seconds(attempt: Attempt, end: End) -> int:
+    """What a launch that got only some of its nodes was billed for, so that the worst case still holds."""
+    lives = (seconds_of(one) + one.unseen_seconds for one in end.nodes if one.machine and not end.machine)
+    return max((cost.billed_seconds(attempt.request.offer, seconds) for seconds in lives), default=0)
+
+
+def charges_of(attempt: Attempt, end: End) -> dict[str, Decimal]:
+    if end.nodes:
+        each = list(map(charges_of, attempt.nodes, end.nodes))
+        kinds = dict.fromkeys(kind for items in each for kind in items)
+        return {kind: sum((items[kind] for items in each if kind in items), cost.usd(0)) for kind in kinds}
+    if end.machine is None:
+        lived = (end.removed_at - attempt.request.created_at).total_seconds()
+        items = cost.charges(attempt.request.offer, 0, lived) if end.lone_volume else {}
+        return {kind: amount for kind, amount in items.items() if kind == "volume"}
+    volume_seconds = (end.removed_at - end.machine.started_at).total_seconds()
+    latest = attempt.result or attempt.heartbeat
+    sent = latest.sent_bytes if latest else 0
+    offer = priced(attempt, end)
+    beat = attempt.heartbeat
+    staged = bool(beat and (beat.moved_bytes or end.reason != "gpu_unhealthy"))  # the checks come first
+    return cost.charges(offer, seconds_of(end), volume_seconds, sent, staged=staged)
+
+
+def priced(attempt: Attempt, end: End) -> Offer:
+    """The attempt's offer, at what its machine really cost."""
+    offer, rates = attempt.request.offer, end.machine.rates if end.machine else None
+    return offer.model_copy(update={"rates": offer.rates | rates}) if rates else offer
+
+
+def time_to_save(seconds: int) -> tuple[int, int]:
+    """When the job gets SIGTERM and when the machine ends, in seconds from its start.
+
+    Under two minutes, saving may run past the limit: the outputs are worth more than those seconds.
+    """
+    work = seconds - min(max(seconds // 20, 30), 600, seconds // 4)
+    return work, max(seconds, work + 30)

@@ -1,0 +1,15 @@
+"""How much of a machine's disk a recipe fills, besides its packages and its dataset."""
+
+from dayfly.market.cost import GB
+from dayfly.plan.architecture import Architecture
+from dayfly.spec.recipes import Recipe
+
+_CHECKPOINTS = 3  # one is being written, one is the newest, and the agent may still be uploading a third
+
+
+def recipe_gb(model: Architecture, recipe: Recipe, is_downloaded: bool) -> int:
+    """Rounded down, so a small model changes no disk."""
+    is_full = getattr(recipe, "tuning", "lora") == "full"
+    trained = model.weights if is_full else model.lora_weights(recipe.lora_rank)
+    download = model.weights * model.stored_size if is_downloaded else 0
+    return (download + trained * (12 * _CHECKPOINTS + 4)) // GB

@@ -1,0 +1,129 @@
+"""Which store a command means, and which record in it."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from dayfly.errors import DayflyError, StoreError, UsageError, suggest
+from dayfly.home import home, write_private
+from dayfly.record.connect import volume_region
+from dayfly.record.run_record import RUN, RunRecord
+from dayfly.record.store import Store
+from dayfly.spec.load import location as parse_location
+from dayfly.spec.model import Location
+
+RUN_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+
+
+class NoSuchRunError(UsageError):
+    """Every store answered, and none has it."""
+
+
+def local_default() -> Location:
+    return Location(url=str(home() / "storage"))
+
+
+def configured(flag: str | None = None) -> Location | None:
+    """The storage that the user chose for this command, if any."""
+    for origin, text in (("--storage", flag), ("DAYFLY_STORAGE", os.environ.get("DAYFLY_STORAGE"))):
+        if text:
+            return parse_location(text, origin)
+    return None
+
+
+def saved_default() -> Location | None:
+    file = home() / "default-storage.json"
+    return Location.model_validate_json(file.read_bytes()) if file.exists() else None
+
+
+def save_default(location: Location) -> None:
+    write_private(home() / "default-storage.json", location.model_dump_json())
+    remember(Store(location))
+
+
+def remember(store: Store) -> None:
+    """Lets later commands find a run by its id alone, when the spec named the storage."""
+    write_private(home() / "stores" / f"{store.installation}.json", store.location.model_dump_json())
+
+
+def remembered() -> list[Location]:
+    saved = [Location.model_validate_json(file.read_bytes()) for file in sorted(home().glob("stores/*.json"))]
+    return list({place.url: place for place in (local_default(), *saved)}.values())
+
+
+def resolve(location: Location, like: Location | None = None, offline: bool = False) -> Location:
+    """Fills in endpoint and region, since a machine has neither our variables nor our saved stores."""
+    if location.scheme == "file":
+        return location
+    variables = {"s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "gs": ("STORAGE_EMULATOR_HOST",)}
+    endpoint = location.endpoint or next(filter(None, map(os.environ.get, variables[location.scheme])), None)
+    for known in filter(None, [like, *remembered()]):
+        same_bucket = (known.scheme, known.bucket) == (location.scheme, location.bucket)
+        if same_bucket and endpoint in (None, known.endpoint):
+            given = location.model_dump(exclude_none=True)
+            inherited = known.model_dump(exclude=None if known.url == location.url else {"kms_key"})
+            return Location(**inherited | given)
+    if like and like.scheme == location.scheme:
+        endpoint = endpoint or like.endpoint
+    region = volume_region(endpoint) or location.region
+    if volume_region(endpoint) and location.kms_key:
+        raise UsageError("a network volume takes no customer key", "Remove `kms_key`.", location.url)
+    if location.scheme == "s3" and not region and not offline:
+        region = bucket_region(location.model_copy(update={"endpoint": endpoint}))
+        region = region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return location.model_copy(update={"endpoint": endpoint and endpoint.rstrip("/"), "region": region})
+
+
+def bucket_region(location: Location) -> str | None:
+    """S3 refuses a request that is signed for another region, but tells the right one without a login."""
+    import httpx
+
+    endpoint = location.endpoint or "https://s3.amazonaws.com"
+    try:
+        answer = httpx.head(f"{endpoint.rstrip('/')}/{location.bucket}", timeout=30)
+    except httpx.HTTPError as error:
+        hint = "Check the network and the endpoint."
+        raise StoreError(f"cannot reach {location.url}: {error}", hint) from None
+    return answer.headers.get("x-amz-bucket-region") or None
+
+
+def to_search(flag: str | None) -> list[Store]:
+    chosen = configured(flag)
+    return [Store(resolve(chosen))] if chosen else [Store(place) for place in remembered()]
+
+
+def find(run: str, flag: str | None = None) -> RunRecord:
+    """`run` is a run id, or the URL of its record."""
+    base, found, run_id = run.rstrip("/").rpartition("/runs/")
+    if not re.fullmatch(RUN_ID, run_id) or (not found and run_id != run):
+        raise UsageError(f"`{run}` is not a run id or a record's URL", "`dayfly ls` lists the runs.")
+    stores = [Store(resolve(parse_location(base, run)))] if found else to_search(flag)
+    matches, failures = _search(stores, run_id)
+    if not matches and not (found or flag) and configured():  # the spec's storage comes before the variable
+        matches, _ = _search([Store(place) for place in remembered()], run_id)
+    if len(matches) > 1:
+        urls = " or ".join(record.url for record in matches)
+        raise UsageError(f"several stores have a run `{run_id}`", f"Name one: {urls}")
+    if matches:
+        return matches[0]
+    if failures:
+        raise failures[0]
+    hint = "`dayfly ls` lists the runs; --storage names another store."
+    if Path(run).is_file():
+        hint = "That is a file. Give the run id that `dayfly run` or `dayfly up` printed."
+    with contextlib.suppress(DayflyError):
+        near = suggest(run_id, [name for store in stores for name in store.folders("runs")])
+        hint = near if near.startswith("Did") else hint
+    raise NoSuchRunError(f"there is no run `{run_id}` in {', '.join(s.location.url for s in stores)}", hint)
+
+
+def _search(stores: list[Store], run_id: str) -> tuple[list[RunRecord], list[DayflyError]]:
+    matches, failures = [], []
+    for store in stores:
+        try:
+            if (record := RunRecord(store, run_id)).has(RUN):
+                matches.append(record)
+        except DayflyError as error:
+            failures.append(error)
+    return matches, failures

@@ -1,0 +1,1 @@
+"""`dayfly compare`: providers side by side, from bench results and receipts."""

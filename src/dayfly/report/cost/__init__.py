@@ -1,0 +1,1 @@
+"""`dayfly cost`: what runs have cost, from their receipts."""

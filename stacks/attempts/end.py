@@ -1,0 +1,193 @@
+"""Ending an attempt: lets the agent save, removes the machine, and records how and when it ended."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from dayfly.components import registry
+from dayfly.components.contract import Inventory
+from dayfly.components.nodes import combined_status
+from dayfly.errors import DayflyError, ProviderError, RecordError
+from dayfly.market.cost import usd
+from dayfly.plan.attempt_end import MachineStatus, by_node, conclude, holds_outputs, joined, machine_of
+from dayfly.plan.receipt import kept_volume
+from dayfly.record.formats import AttemptRequest, End, Leftover, Quote, Reason, Stamp
+from dayfly.record.run_record import CLAIM, END, QUOTE, SEEN, STOP, Attempt, RunRecord, attempt_key
+from dayfly.stacks.attempts.inventory import inventory_of, look, poll_seconds, remove_machine
+from dayfly.stacks.reporter import Clock, Reporter
+
+HEARTBEAT_WAIT = timedelta(seconds=60)  # how long a stopping agent gets, unless it shows that it is saving
+_TAGGING_TIME = timedelta(seconds=200)  # for an agent that cannot reach the store to tag its volume as kept
+
+
+def end_attempt(
+    record: RunRecord,
+    request: AttemptRequest,
+    clock: Clock,
+    reporter: Reporter,
+    *,
+    discard: bool = False,
+    failure: tuple[Reason | None, str] | None = None,
+    seen_alive: datetime | None = None,
+) -> Leftover | None:
+    """Lets the agent save, removes the machine, and writes how the attempt ended. Safe to repeat.
+
+    Returns what is left, if anything. `failure` says why the create failed; if it has a reason, the provider
+    refused and another offer may do.
+    A machine that went without a trace is billed at least until `seen_alive`.
+    """
+    inventory, started = inventory_of(request), clock.now()
+    try:
+        seen = [
+            _let_save(record, node, inventory_of(node), clock, reporter, started) for node in request.nodes
+        ]
+        if len(seen) > 1:  # some may have ended while the others saved
+            seen = [look(node, inventory_of(node), clock) for node in request.nodes]
+        before = combined_status(request, seen)
+        after, billed_until = before, clock.now()
+        if before and before.state != "gone":
+            reporter.busy("removing the machines" if len(seen) > 1 else "removing the machine")
+            kept = _before_removal(record, request, seen, clock, discard)
+            keep_as = record.run_id if kept else None
+            after, billed_until = remove_machine(request, inventory, clock, discard, keep_as, kept)
+    except ProviderError as error:
+        attempt = record.read_attempt(request)
+        ids = (
+            one.machine.instance_id if one.machine else one.request.name for one in attempt.nodes or [attempt]
+        )
+        return Leftover(provider=request.offer.provider, kind="instance", id=", ".join(ids), why=str(error))
+    attempt, ends, volumes = record.read_attempt(request), [], []
+    for (one, now_seen), first_seen in zip(by_node(attempt, after), seen, strict=True):
+        # `seen_alive` is about the attempt, and does not hold for a node that had finished.
+        alive = None if attempt.nodes and one.result else seen_alive
+        removed = _as_removed(first_seen, now_seen, billed_until)
+        ends.append(_end_of(record, one, inventory_of(one.request), removed, alive, clock))
+        if now_seen and now_seen.state == "kept":
+            name = now_seen.volume or now_seen.name
+            volumes.append(kept_volume(replace(one, end=ends[-1]), name, now_seen.detail))
+    end = joined(attempt, ends)
+    if failure and attempt.end is None and attempt.result is None and not (attempt.nodes and volumes):
+        reason, detail = failure
+        status = "failed" if reason is None else "interrupted" if end.machine else "refused"
+        if had := sum(one.machine is not None for one in end.nodes):
+            detail = f"{had} of {len(ends)} nodes had started, and were removed: {detail}"
+        end = end.model_copy(update={"status": status, "reason": reason, "detail": detail})
+    _write_end(record, request, attempt.end, end)
+    if not volumes:
+        return None
+    daily = sum((volume.daily_usd or 0 for volume in volumes), usd(0))
+    return volumes[0].model_copy(update={"id": ", ".join(one.id for one in volumes), "daily_usd": daily})
+
+
+def _let_save(
+    record: RunRecord,
+    request: AttemptRequest,
+    inventory: Inventory,
+    clock: Clock,
+    reporter: Reporter,
+    started: datetime,
+) -> MachineStatus | None:
+    """Waits for one node. The stop request reaches all nodes at once, so time counts from `started`."""
+    last_beat, beats, give_up = None, set(), started + HEARTBEAT_WAIT
+    can_keep = registry.provider(request.offer.provider).traits.keeps_volumes
+    while True:
+        observed = look(request, inventory, clock)
+        attempt = record.read_attempt(request)
+        if attempt.result or attempt.end or observed is None or observed.state != "running":
+            return observed
+        record.stamp(attempt_key(request.attempt_id, STOP))
+        if attempt.heartbeat and attempt.heartbeat.phase == "saving" and attempt.heartbeat != last_beat:
+            give_up, last_beat = clock.now() + HEARTBEAT_WAIT, attempt.heartbeat
+        # An agent that has not claimed the attempt yet will see the stop before it runs anything.
+        beats.add(attempt.heartbeat.at if attempt.heartbeat else None)
+        may_be_tagging = (
+            can_keep and attempt.heartbeat and len(beats) == 1 and clock.now() < started + _TAGGING_TIME
+        )
+        if (clock.now() >= give_up and not may_be_tagging) or not record.has(
+            attempt_key(request.attempt_id, CLAIM, request.node)
+        ):
+            return observed
+        reporter.busy("waiting for the job to stop and its outputs to be stored")
+        clock.sleep(min(poll_seconds(request), 2))
+
+
+def _before_removal(
+    record: RunRecord,
+    request: AttemptRequest,
+    seen: Sequence[MachineStatus | None],
+    clock: Clock,
+    discard: bool,
+) -> list[AttemptRequest]:
+    """Notes which machines still bill, and gives those whose volumes must be kept."""
+    can_keep, kept = registry.provider(request.offer.provider).traits.keeps_volumes and not discard, []
+    for node, observed in zip(request.nodes, seen, strict=True):
+        if observed and observed.state != "gone":
+            if can_keep and holds_outputs(record.read_attempt(node), observed):
+                kept.append(node)
+            if observed.started_at and not observed.ended_at and observed.state != "kept":
+                with contextlib.suppress(DayflyError):
+                    record.write(attempt_key(node.attempt_id, SEEN, node.node), Stamp(at=clock.now()))
+    return kept
+
+
+def _as_removed(
+    before: MachineStatus | None, after: MachineStatus | None, billed_until: datetime
+) -> MachineStatus | None:
+    if before and before.started_at and before.state not in ("gone", "kept") and not before.ended_at:
+        # A kept volume only shows the last activity of a machine that may then have hung, and billed.
+        reported = after and after.state != "kept" and after.ended_at
+        before = replace(before, ended_at=reported or billed_until)
+    return replace(before, state="kept") if before and after and after.state == "kept" else before
+
+
+def _write_end(record: RunRecord, request: AttemptRequest, written: End | None, end: End) -> None:
+    if written is None:
+        record.write_once(attempt_key(request.attempt_id, END), end)
+    elif written != end:  # a create succeeded after the attempt was given up, or its volume was kept
+        record.write(attempt_key(request.attempt_id, END), end)
+
+
+def _end_of(
+    record: RunRecord,
+    attempt: Attempt,
+    inventory: Inventory,
+    observed: MachineStatus | None,
+    seen_alive: datetime | None,
+    clock: Clock,
+) -> End:
+    with contextlib.suppress(RecordError):
+        name = attempt_key(attempt.request.attempt_id, SEEN, attempt.request.node)
+        if attempt.end is None and (seen := record.read(name, Stamp)):
+            seen_alive = max(seen.at, seen_alive or seen.at)
+    attempt = _as_quoted(record, attempt, observed)
+    if logged := _logged_end(attempt, inventory, observed, clock):
+        seen_alive = max(logged, seen_alive or logged)
+    end = conclude(attempt, observed, clock.now(), record.state([]).cancelled, seen_alive)
+    if logged:
+        end = end.model_copy(update={"unseen_seconds": 0})
+    if observed and observed.state == "kept":  # the volume has billed until now
+        return end.model_copy(update={"removed_at": max(end.removed_at, clock.now()), "volume_kept": True})
+    return end
+
+
+def _as_quoted(record: RunRecord, attempt: Attempt, observed: MachineStatus | None) -> Attempt:
+    """Adds the price that the create agreed to, if no other price is known."""
+    note, request = machine_of(attempt, observed), attempt.request
+    if note and not (note.rates or attempt.end or (observed and observed.rates)):
+        with contextlib.suppress(RecordError):
+            if quote := record.read(attempt_key(request.attempt_id, QUOTE, request.node), Quote):
+                return replace(attempt, machine=note.model_copy(update={"rates": quote.rates}))
+    return attempt
+
+
+def _logged_end(
+    attempt: Attempt, inventory: Inventory, observed: MachineStatus | None, clock: Clock
+) -> datetime | None:
+    """When the provider's log says that the machine ended. A failure to read it must not fail a teardown."""
+    if attempt.end or (observed and observed.ended_at) or not (machine := machine_of(attempt, observed)):
+        return None
+    with contextlib.suppress(ProviderError):
+        at = inventory.ended_at(attempt.request, machine.instance_id)
+        return at if at and machine.started_at <= at <= clock.now() else None
+    return None

@@ -1,0 +1,1 @@
+"""What each command does, under the command's name. `dayfly.cli` parses and prints."""

@@ -1,0 +1,1 @@
+"""`dayfly preview --markdown` and `--offline`. Nothing here runs the job's code or leaves anything behind."""

@@ -1,0 +1,91 @@
+"""What `reap` does with an open run. It never launches anything."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from dayfly.market import cost
+from dayfly.plan.attempt_end import BOOT_LIMIT
+from dayfly.plan.decide import KeepMachine, Launch, decide
+from dayfly.record.formats import Leftover, Receipt
+from dayfly.record.run_record import INPUTS, RunRecord, RunState
+from dayfly.stacks.attempts import status
+from dayfly.stacks.commands.reap.reaper import Line, Reaper, Verdict, hourly_usd
+from dayfly.stacks.runs.loop import Lifecycle
+
+UPLOAD_LIMIT = timedelta(days=1)
+
+
+def reap_run(reaper: Reaper, record: RunRecord) -> None:
+    state, observed = status.observe(record, reaper.clock)
+    now, last, run_id = reaper.clock.now(), state.attempts[-1] if state.attempts else None, record.run_id
+    decision = decide(state, observed, now)
+    hourly = hourly_usd(last.request.offer, observed) if last else cost.usd(0)
+    is_there = observed is not None and observed.state != "gone"
+
+    def report(verdict: Verdict, why: str, usd: Decimal = hourly) -> None:
+        where = last.request.offer.provider if last else None
+        reaper.lines.append(
+            Line(
+                verdict=verdict, kind="run", id=run_id, run_id=run_id, provider=where, hourly_usd=usd, why=why
+            )
+        )
+
+    reaper.known += [one.request.offer for one in state.attempts]
+    reaper.judged |= {
+        node.name for one in (*state.attempts[-1:], *state.recoveries) for node in one.request.nodes
+    }
+    if status.is_recovering(record, state, now):
+        return report("left", "a recovery machine is recovering its outputs")
+    if isinstance(decision, KeepMachine):
+        return report("left", "it is running")
+    if isinstance(decision, Launch) and status.may_be_launching(record, last, now):
+        stack = reaper.stack_of(record, reaper.reporter)
+        if last is None or stack is None or stack.is_busy():
+            return report("left", "it is being launched")
+        if status.observe(record, reaper.clock)[1] != observed or record.is_declared(last.request):
+            return reap_run(reaper, record)  # its engine finished while we looked
+    if isinstance(decision, Launch) and not _never_started(record, state, now):
+        if last and (last.end is None or is_there):
+            reaper.remove_remains(record, last.request, observed, "it runs the job no more")
+        return report("left", f"it waits for a machine: `dayfly watch {run_id}` launches one", cost.usd(0))
+    written = record.final_receipt()
+    if not record.run.owner.managed and not is_there and written and not written.leftovers:
+        return report("left", "it has ended, and its stack is your own: run `pulumi destroy` there")
+    why = "it never got a machine" if isinstance(decision, Launch) else "it has ended"
+    if reaper.dry_run:
+        keeps = last and observed and status.keeps_volume(last, observed, now) and not reaper.discard
+        if keeps and observed and observed.state == "kept":
+            return report("kept", f"its volume holds outputs: `dayfly recover {run_id}` stores them")
+        return report("would remove", f"{why}, but its volume stays" if keeps else why)
+    ending = Lifecycle(record, reaper.reporter, reaper.stack_of(record, reaper.reporter), reaper.clock)
+    receipt = (ending.destroy if isinstance(decision, Launch) else ending.finish)(reaper.discard)
+    reaper.judged |= {node.name for request in record.requests() for node in request.nodes}
+    reaper.lines += [_line_of(leftover, receipt) for leftover in receipt.leftovers]
+    if not receipt.leftovers:
+        report("removed", f"{why} ({receipt.status}, ${receipt.cost.total_usd})")
+
+
+def _never_started(record: RunRecord, state: RunState, now: datetime) -> bool:
+    """Its launcher died before it had a machine, and the time to find one is up."""
+    if any(attempt.heartbeat or attempt.machine for attempt in state.attempts):
+        return False
+    since = record.store.modified(record.key(INPUTS))
+    if since is None:
+        return now > state.run.created_at + UPLOAD_LIMIT
+    for last in state.attempts[-1:]:
+        since = last.end.ended_at if last.end else last.request.start_by
+    return now > since + BOOT_LIMIT + timedelta(seconds=state.run.spec.limits.queue)
+
+
+def _line_of(item: Leftover, receipt: Receipt) -> Line:
+    is_machine = item.kind == "instance"
+    hourly = receipt.cost.hourly_usd if is_machine else (item.daily_usd or Decimal(0)) / 24
+    return Line(
+        verdict="kept" if item.kept else "failed",
+        kind="volume" if item.kept else "machine" if is_machine else "stack",
+        id=item.id,
+        run_id=receipt.run_id,
+        provider=item.provider,
+        hourly_usd=cost.usd(hourly),
+        why=item.why,
+    )

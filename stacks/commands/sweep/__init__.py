@@ -1,0 +1,1 @@
+"""`dayfly sweep`: one job over a grid of values."""

@@ -1,0 +1,1 @@
+"""Driving the Pulumi engine: finding it, its state backends and its locks."""

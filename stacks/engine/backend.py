@@ -1,0 +1,88 @@
+"""Where a stack's Pulumi state is kept."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from dayfly.errors import UsageError
+from dayfly.home import home
+from dayfly.record.formats import Owner
+from dayfly.record.store import Store
+
+PASSPHRASE = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
+
+
+def project_of(store: Store) -> str:
+    return f"dayfly-{store.installation}"
+
+
+def new_owner(project: str, stack: str, name: str) -> Owner:
+    """A stack on the user's backend if they named one, else in DAYFLY_HOME. Their login is never used."""
+    backend, passphrase_file = _backend(), None
+    has_own = any(name in os.environ for name in (*PASSPHRASE, "DAYFLY_SECRETS_PROVIDER"))
+    if not has_own and not backend.startswith("http"):
+        if not backend.startswith("file://"):
+            hint = "Set PULUMI_CONFIG_PASSPHRASE, or DAYFLY_SECRETS_PROVIDER to a key like `awskms://alias/name`."
+            raise UsageError(f"the Pulumi state at {backend} needs a key that all its users have", hint)
+        passphrase_file = str(home() / "passphrase")
+    return Owner(
+        project=project,
+        stack=stack,
+        name=name,
+        managed=True,
+        backend=backend,
+        passphrase_file=passphrase_file,
+    )
+
+
+def is_elsewhere(owner: Owner, must_exist: bool) -> bool:
+    """Whether the stack is in a folder of another computer, or was lost with its folder."""
+    found = stacks_in_folder(owner)
+    if found is None or owner.stack in found:
+        return False
+    return must_exist or owner.backend != _backend()
+
+
+def _backend() -> str:
+    backend = os.environ.get("PULUMI_BACKEND_URL") or f"file://{home() / 'state'}"
+    if not backend.startswith("file://"):
+        return backend
+    path, mark, query = backend.removeprefix("file://").partition("?")
+    return f"file://{Path(path).expanduser().absolute()}{mark}{query}"  # the same from any folder
+
+
+def folder_of(owner: Owner) -> Path | None:
+    """None unless the backend is a folder."""
+    path = (owner.backend or "").removeprefix("file://").partition("?")[0]
+    return Path(path) if path.startswith("/") else None
+
+
+def drop_torn_sidecars(owner: Owner) -> None:
+    """A killed Pulumi can leave a state's .attrs file empty, and then only loads the state without it."""
+    _drop_empty(owner, f"stacks/{owner.project}/*.attrs")
+
+
+def drop_torn_locks(owner: Owner) -> bool:
+    """Pulumi fails on a lock's empty temporary file. Call this only then: a live one starts empty too."""
+    return _drop_empty(owner, f"locks/*/{owner.project}/{owner.stack}/*.tmp")
+
+
+def _drop_empty(owner: Owner, pattern: str) -> bool:
+    folder, dropped = folder_of(owner), False
+    for file in folder.glob(f".pulumi/{pattern}") if folder else ():
+        with contextlib.suppress(OSError):
+            if not file.stat().st_size:
+                file.unlink()
+                dropped = True
+    return dropped
+
+
+def stacks_in_folder(owner: Owner) -> list[str] | None:
+    """None unless the backend is a folder. No engine is needed, or even installed, to look in one."""
+    if (folder := folder_of(owner)) is None:
+        return None
+    with contextlib.suppress(OSError):
+        files = Path(folder, ".pulumi", "stacks", owner.project).iterdir()
+        return [match[1] for file in files if (match := re.fullmatch(r"(.*)\.json(\.gz)?", file.name))]
+    return []

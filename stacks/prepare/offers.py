@@ -1,0 +1,103 @@
+"""Step 3 of a plan: asks the job's providers what they offer, and completes each offer's price."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from typing import Any
+
+from dayfly.components import pricing, registry
+from dayfly.components.model import JobRequest
+from dayfly.errors import DayflyError, NoOfferError, UsageError
+from dayfly.market import catalog, cost
+from dayfly.market.offer import Offer
+from dayfly.spec import trial
+from dayfly.spec.model import JobSpec, Location
+from dayfly.stacks.prepare.providers import ANY, PROVIDER_ERRORS, ProviderOffers
+
+
+def gather_offers(
+    spec: JobSpec, allowed: Mapping[str, JobSpec], request_of: Callable[[JobSpec, str], JobRequest[Any]]
+) -> ProviderOffers:
+    """`allowed` has the spec for each provider to ask, with only the regions and GPUs that a policy allows.
+
+    If that finds nothing, the providers are asked for `spec` itself, so that the error can name the rule.
+    """
+    found = _ask({name: request_of(narrow, name) for name, narrow in allowed.items()})
+    if not found.offers and (narrowed := [name for name, narrow in allowed.items() if narrow != spec]):
+        wider = _ask({name: request_of(spec, name) for name in narrowed})
+        found = ProviderOffers(wider.offers, found.problems)
+    return found.required()
+
+
+def _ask(requests: Mapping[str, JobRequest[Any]]) -> ProviderOffers:
+    def ask(name: str) -> list[Offer] | DayflyError:
+        try:
+            return _offers_of(name, requests[name])
+        except PROVIDER_ERRORS as problem:
+            return problem
+
+    with ThreadPoolExecutor(len(requests)) as pool:
+        answers = dict(zip(requests, (pool.map if len(requests) > 1 else map)(ask, requests), strict=True))
+    return ProviderOffers(
+        {name: answer for name, answer in answers.items() if isinstance(answer, list)},
+        {name: answer for name, answer in answers.items() if isinstance(answer, DayflyError)},
+    )
+
+
+def _offers_of(name: str, job: JobRequest[Any]) -> list[Offer]:
+    provider, limits = registry.provider(name), job.spec.limits
+    if job.spec.provider == ANY and not job.offline and not registry.launchable(name).has_credentials():
+        raise UsageError(
+            f"there are no credentials for {name}", "`dayfly check PROVIDER` says what it needs."
+        )
+    found = [offer.times(job.spec.nodes) for offer in provider.offers(job)]
+    if not found:
+        raise NoOfferError(f"{name} has nothing that fits", "Loosen `gpu`, `regions` or `market`.")
+    allowed = [offer for offer in found if job.spec.allows_price(offer.hourly_usd)]
+    if not allowed:
+        least = cost.usd(min(offer.hourly_usd for offer in found))
+        whole = f" for {job.spec.nodes} nodes" if job.spec.nodes > 1 else ""
+        what = f"{name} costs at least ${least} an hour all in{whole}, over limits.price of ${limits.price}"
+        raise NoOfferError(what, "Raise the limit, or ask for a smaller GPU or disk.")
+    from_others = _downloads_from_others(name, job) * job.spec.nodes
+    allowed = [
+        offer.model_copy(
+            update={"staging_usd": offer.staging_usd + from_others, "on_demand_usd": _on_demand(offer)}
+        )
+        for offer in allowed
+    ]
+    if budget := limits.budget:
+        left = ((offer, max(budget - offer.staging_usd, Decimal(0))) for offer in allowed)
+        allowed = [offer for offer, usd in left if cost.affordable_seconds(offer, usd) != 0]
+    if not allowed:
+        key = trial.limit_key(job.spec, "budget")
+        raise NoOfferError(f"{key} does not pay for the shortest run on {name}", "Raise it.")
+    near_store = job.storage.region if job.offline else provider.storage().region_of(job.storage)
+    return sorted(allowed, key=lambda offer: offer.region != near_store)  # for offers that cost the same
+
+
+def _downloads_from_others(name: str, job: JobRequest[Any]) -> Decimal:
+    """What other providers charge for sending the inputs out of their buckets. The offer has its own."""
+
+    def usd_gb(bucket: Location) -> Decimal:
+        others = (other for other in registry.NAMES if other != name and bucket.scheme != "file")
+        return sum(
+            (registry.provider(other).storage().download_usd_gb(bucket) for other in others), Decimal(0)
+        )
+
+    return pricing.staging_usd(job, usd_gb) or Decimal(0)
+
+
+def _on_demand(offer: Offer) -> Decimal | None:
+    """What a spot offer's machine would cost an hour on demand."""
+    if offer.market == "on-demand" or not offer.gpu:
+        return None
+    for row in catalog.listings(offer.provider):
+        same = (row.instance_type, row.gpu_count, row.market) == (
+            offer.instance_type,
+            offer.gpu_count,
+            "on-demand",
+        )
+        if same and row.region in ("", offer.region):
+            return offer.hourly_usd - offer.rates["compute"] + row.usd_hour * offer.nodes
+    return None

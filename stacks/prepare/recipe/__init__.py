@@ -1,0 +1,1 @@
+"""What can be checked of a recipe before any money is spent."""

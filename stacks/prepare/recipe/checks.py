@@ -1,0 +1,172 @@
+"""What can be known of a recipe before any money is spent: its data, access to its model, and its GPU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from dayfly.components import registry
+from dayfly.data.hub import Repository
+from dayfly.data.summary import BYTES_A_TOKEN, DatasetSummary
+from dayfly.errors import UnpricedError, UsageError
+from dayfly.market import catalog
+from dayfly.plan import architecture, disk
+from dayfly.plan.gpu_fit import Fit
+from dayfly.spec.load import Job
+from dayfly.spec.model import JobSpec
+from dayfly.spec.recipes import Grpo, Recipe
+from dayfly.stacks.prepare.providers import provider_names
+from dayfly.stacks.prepare.recipe import rewards
+from dayfly.stacks.prepare.recipe.files import (
+    Place,
+    Uploads,
+    check_columns,
+    check_model,
+    check_uploaded,
+    config_at,
+    place_of,
+    present,
+    summary_of,
+)
+from dayfly.stacks.prepare.recipe.findings import RecipeFindings
+from dayfly.stacks.prepare.recipe.hub import AbsentError, Hub, NoAnswerError, cached_config
+from dayfly.stacks.prepare.upload import Contents
+
+T = TypeVar("T")
+_ABSENT = "not on the hub"
+_SYSTEM_GB = 15  # the least that a system and the recipe's packages take
+
+
+def check_offline(job: Job, files: bool = True) -> RecipeFindings:
+    """Uses no network. Without `files`, the workdir is not looked at."""
+    assert job.spec.recipe
+    return _Checks(job, job.spec.recipe, None, None, files).run()
+
+
+def key_of(spec: JobSpec) -> str:
+    """A cache key: equal for recipes that differ only in settings that these checks ignore."""
+    ignored = {"learning_rate", "lora_alpha", "seed", "max_steps", "eval_steps", "checkpoint_seconds"}
+    return spec.recipe.model_dump_json(exclude=ignored) if spec.recipe else ""
+
+
+def for_plan(job: Job, contents: Contents, offline: bool) -> RecipeFindings:
+    assert job.spec.recipe
+    uploads = contents.workdir.files  # none for a job of another commit
+    files = not contents.resumed_from and bool(uploads)
+    checked = _Checks(job, job.spec.recipe, None if offline else Hub(job.spec), uploads, files).run()
+    is_auto = any(text.startswith("auto") for text in job.spec.gpu)
+    if is_auto and checked.gpu and checked.fit and not checked.fit.needs_gb(1):
+        what = f"`auto` goes by the model's size, which is not known: {checked.unknown}"
+        error = job.document.error(("gpu",), what, "Name a GPU, or set `recipe.vram`.")
+        if offline or checked.hub_may_know:  # a pull request has no token for a gated model
+            raise UnpricedError(provider_names(job.spec)[0], error.what, error.hint, error.where)
+        raise error
+    return checked
+
+
+@dataclass
+class _Checks:
+    job: Job
+    recipe: Recipe
+    hub: Hub | None
+    uploads: Uploads | None
+    files: bool
+    checked: RecipeFindings = field(default_factory=RecipeFindings)
+    why_no_answer: str = "the hub was not asked"
+
+    def run(self) -> RecipeFindings:
+        spec, checked = self.job.spec, self.checked
+        check_columns(self.job, self.recipe)
+        self._dataset()
+        if self.files and isinstance(self.recipe, Grpo):
+            rewards.check(self.job, self.recipe, checked.summary)
+        sellers = [name for name in provider_names(spec) if registry.provider(name).traits.sells_gpus]
+        sold = [
+            row
+            for name in sellers
+            for row in catalog.readable_listings(name)
+            if row.market in spec.markets and (not spec.regions or row.region in ("", *spec.regions))
+        ]
+        checked.fit = Fit(spec, self.recipe, self._model(), sold)
+        try:
+            checked.gpu = checked.fit.requests() if sellers else None
+        except UsageError as error:
+            raise self.job.document.error(("gpu",), error.what, error.hint) from None
+        return checked
+
+    def _locate(self, key: str) -> tuple[Place, Path | None]:
+        place = place_of(self.job, key, self.uploads)
+        path = present(self.job, key, place) if self.files else None
+        if self.uploads:
+            check_uploaded(self.job, key, place, self.uploads)
+        return place, path
+
+    def _dataset(self) -> None:
+        recipe, checked, (place, path) = self.recipe, self.checked, self._locate("dataset")
+        if path:
+            checked.summary, notes = summary_of(recipe, path)
+            columns = ", ".join(f"`{name}`" for name in checked.summary.columns)
+            checked.dataset = f"{checked.summary.rows:,} rows, read from {columns}"
+            checked.notes += [*notes, *_long_rows(checked.summary, recipe.max_length)]
+        elif place.on_hub and (repository := Repository.named(recipe.dataset, Path(self.job.spec.workdir))):
+            config, split = recipe.dataset_config, recipe.dataset_split
+            files = self._asked("dataset", lambda hub: hub.dataset_files(repository, config, split))
+            more = f" and {len(files) - 1} more" if files and len(files) > 1 else ""
+            listed = f" ({files[0]}{more})" if files else ""
+            checked.dataset = f"{repository.name} on the hub{listed}; its rows are checked on the machine"
+
+    def _model(self) -> architecture.Architecture | None:
+        name, (place, path) = self.recipe.model, self._locate("model")
+        if path:
+            check_model(self.job, path)
+        if place.on_hub:
+            config = self._asked("model", lambda hub: hub.model_config(name)) or cached_config(name)
+        else:
+            config = config_at(place, self.uploads or {})
+        if not isinstance(config, dict):
+            self.checked.hub_may_know = place.on_hub and self.why_no_answer != _ABSENT
+            self.checked.unknown = "its config.json is not on this computer"
+            if place.on_hub:
+                self.checked.unknown += f", and {self.why_no_answer}"
+            return None
+        if config.get("is_encoder_decoder"):
+            what, hint = f"`{name}` is an encoder-decoder model", "Recipes tune causal language models."
+            raise self.job.document.error(("recipe", "model"), what, hint)
+        try:
+            model = architecture.read(config)
+        except ValueError as error:
+            self.checked.unknown = str(error)
+            return None
+        self._disk(model, place.on_hub)
+        return model
+
+    def _disk(self, model: architecture.Architecture, is_downloaded: bool) -> None:
+        spec = self.job.spec
+        needed = self.checked.disk_gb = disk.recipe_gb(model, self.recipe, is_downloaded)
+        if needed and spec.disk and spec.disk < needed + _SYSTEM_GB:
+            self.checked.notes.append(
+                f"`disk: {spec.disk}GB` is likely too small: the model, checkpoints and outputs take about "
+                f"{needed} GB, besides the system. Leave it out to have it sized"
+            )
+
+    def _asked(self, key: str, ask: Callable[[Hub], T]) -> T | None:
+        try:
+            return ask(self.hub) if self.hub else None
+        except NoAnswerError as why:
+            self.why_no_answer = str(why)
+            self.checked.notes.append(f"access to the {key} was not checked: {why}")
+        except UsageError as error:
+            if not (isinstance(error, AbsentError) and self.job.spec.setup):
+                raise self.job.document.error(("recipe", key), error.what, error.hint) from None
+            self.why_no_answer = _ABSENT
+            self.checked.notes.append(f"{error.what}, so `setup` must make it")
+        return None
+
+
+def _long_rows(found: DatasetSummary, most: int) -> list[str]:
+    surely = f"at least {found.surely_long:,}, by their words; " if found.surely_long else ""
+    text = (
+        f"about {found.likely_long:,} of {found.rows:,} rows are over `max_length: {most}` ({surely}"
+        f"at {BYTES_A_TOKEN} bytes a token), the first at {found.first_long}. The recipe counts them exactly"
+    )
+    return [text] if found.likely_long else []

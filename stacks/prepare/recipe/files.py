@@ -1,0 +1,148 @@
+"""Finds a recipe's dataset and model among the job's files, and reads them."""
+
+import functools
+import json
+import os
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dayfly.components import registry
+from dayfly.data import summary
+from dayfly.data.dataset import Dataset
+from dayfly.data.hub import Repository
+from dayfly.data.rows import SHAPES, Shape
+from dayfly.data.summary import DatasetSummary
+from dayfly.errors import UsageError, suggest
+from dayfly.spec.load import Job
+from dayfly.spec.recipes import Recipe
+from dayfly.spec.text import nearest_file, read_text
+from dayfly.stacks.prepare.providers import provider_names
+
+Uploads = Mapping[str, Path]
+_STAGED = re.compile(r"\$(?:DAYFLY_INPUT_DIR|\{DAYFLY_INPUT_DIR\})/([^/]+)/?(.*)")
+_HUB_MODEL = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}")
+
+
+@dataclass(frozen=True)
+class Place:
+    """With neither a path nor a hub name, only the machine can see it."""
+
+    path: Path | None = None
+    on_hub: bool = False
+    upload: str | None = None  # its name in the workdir
+
+
+def place_of(job: Job, key: str, uploads: Uploads | None = None) -> Place:
+    """Of the recipe's `dataset` or `model`. A resumed run's `uploads` may no longer be in the workdir."""
+    spec, given, at = job.spec, getattr(job.spec.recipe, key), ("recipe", key)
+    if staged := _STAGED.fullmatch(given):
+        if staged[1] not in spec.inputs:
+            raise job.document.error(at, f"`{staged[1]}` is not in `inputs`", suggest(staged[1], spec.inputs))
+        source = spec.inputs[staged[1]]
+        return Place(Path(source.url, staged[2]) if source.scheme == "file" else None)
+    if "$" in given or (given.startswith("/") and (spec.setup or spec.image)):
+        return Place()
+    traits = [registry.provider(name).traits for name in provider_names(spec)]
+    if key == "model" and given.startswith("/") and not any(one.sells_gpus for one in traits):
+        return Place(None if any(one.remote for one in traits) else Path(given))  # on the user's own machine
+    root, name = Path(spec.workdir), os.path.normpath(given)
+    is_uploaded = name == "." or any(f"{one}/".startswith(f"{name}/") for one in uploads or ())
+    if key == "dataset":
+        is_name = Repository.named(given, root) is not None
+    else:
+        is_name = bool(_HUB_MODEL.fullmatch(given)) and not (root / given.partition("/")[0]).exists()
+    if is_name and not is_uploaded:
+        return Place(on_hub=True)
+    if "://" in given or name.startswith(("/", "~")) or name.split("/")[0] == "..":
+        hint = "Give a path inside it, or list it in `inputs` and use `$DAYFLY_INPUT_DIR/<name>`."
+        raise job.document.error(at, f"`{given}` is not relative to the workdir", hint)
+    return Place(root / name, upload=name)
+
+
+def present(job: Job, key: str, place: Place) -> Path | None:
+    """None if it is not here, and need not be."""
+    if place.path and os.path.exists(place.path):  # noqa: PTH110 (which never raises)
+        return place.path
+    if place.path and not job.spec.setup:  # which may write it
+        what = f"{place.path} is not a {'file' if key == 'dataset' else 'folder'}"
+        raise job.document.error(("recipe", key), what, nearest_file(place.path) or "Check the path.")
+    return None
+
+
+def check_uploaded(job: Job, key: str, place: Place, uploads: Uploads) -> None:
+    name = place.upload
+    if (
+        name
+        and name != "."
+        and not job.spec.setup
+        and not any(f"{one}/".startswith(f"{name}/") for one in uploads)
+    ):
+        hint = suggest(name, uploads)
+        hint = hint if hint.startswith("Did") else "Give a file of the workdir, or one of the `inputs`."
+        raise job.document.error(
+            ("recipe", key), f"`{name}` is not among the files that the machine gets", hint
+        )
+
+
+def check_columns(job: Job, recipe: Recipe) -> None:
+    try:
+        Shape(recipe.dataset_columns)
+    except UsageError as error:
+        raise job.document.error(("recipe", "dataset_columns"), error.what, error.hint) from None
+
+
+def summary_of(recipe: Recipe, path: Path) -> tuple[DatasetSummary, tuple[str, ...]]:
+    """With the reader's notes. Cached, since one command asks several times."""
+    dataset = replace(Dataset.of(recipe), path=path)
+    stamps = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file, _ in dataset.files())
+    keys = {"kind", "dataset", "dataset_split", "dataset_columns", "max_rows", "max_length"}
+    kept = _summaries(recipe.model_dump_json(include=keys), stamps)
+    if not kept:
+        notes: list[str] = []
+        dataset = replace(dataset, note=notes.append)
+        rows = dataset.rows() if getattr(recipe, "kind", None) == "sft" else dataset.prompts()
+        found = summary.summarize(rows, recipe.max_length)
+        if found.rows < 2:
+            what = f"the dataset needs at least 2 rows, since some are held out, and has {found.rows}"
+            raise UsageError(what, SHAPES, str(path))
+        kept.append((found, tuple(notes)))
+    return kept[0]
+
+
+@functools.lru_cache(maxsize=64)
+def _summaries(settings: str, stamps: object) -> list[tuple[DatasetSummary, tuple[str, ...]]]:
+    return []
+
+
+def check_model(job: Job, folder: Path) -> None:
+    """Finds missing files now, which transformers would only find on a paid machine."""
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    for lacking, is_there in (
+        ("config.json", "config.json" in names),
+        ("weights", any(re.fullmatch(r".*\.safetensors|pytorch_model.*\.bin", name) for name in names)),
+        (
+            "tokenizer",
+            any(re.fullmatch(r"tokenizer\.(json|model)|vocab\..*|.*\.model", name) for name in names),
+        ),
+    ):
+        if not is_there and not job.spec.setup:
+            hint = "Give a folder that `save_pretrained` wrote, for the model and for its tokenizer."
+            raise job.document.error(("recipe", "model"), f"{folder} has no {lacking}", hint)
+
+
+def config_at(place: Place, uploads: Uploads) -> object:
+    """None if there is none."""
+    name = os.path.normpath(f"{place.upload}/config.json")
+    file = uploads.get(name) or (place.path and place.path / "config.json")
+    if not (file and os.path.isfile(file)):  # noqa: PTH113
+        return None
+    try:
+        if file.suffix == ".zip":  # a resumed run's code
+            return json.loads(zipfile.Path(file, name).read_bytes())
+        return json.loads(read_text(file, "Give a model's folder."))
+    except (ValueError, RecursionError) as error:
+        where = f"{file}:{getattr(error, 'lineno', 1)}"
+        raise UsageError("not valid JSON", "Get a whole copy of the model.", where) from None

@@ -1,0 +1,134 @@
+"""The code and inputs that a job takes with it, and uploading them into a new record."""
+
+import copy
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from dayfly.errors import UsageError
+from dayfly.home import home
+from dayfly.market.offer import Offer
+from dayfly.record import bundle, files, formats, inputs, recent_runs, run_ids, stores
+from dayfly.record.files import Progress
+from dayfly.record.formats import File, FrozenRun, Owner
+from dayfly.record.run_record import INPUTS, RUN, RunRecord
+from dayfly.spec import env_file
+from dayfly.spec.model import JobSpec
+from dayfly.spec.policy import Policy
+from dayfly.spec.recipes import Grpo
+
+
+class Contents:
+    resumed_from: str | None = None
+    origin: str | None = None
+    policies: tuple[Policy, ...] = ()
+
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
+        root = Path(spec.workdir)
+        places = [Path(place.url) for place in spec.inputs.values() if place.scheme == "file"]
+        if spec.storage and spec.storage.scheme == "file":
+            places += [Path(spec.storage.url, name) for name in ("runs", "names", "sweeps", "bench")]
+        # A dataset is often in .gitignore, but the job cannot do without it.
+        named: tuple[str, ...] = (spec.recipe.dataset, spec.recipe.model) if spec.recipe else ()
+        rewards = spec.recipe.rewards if isinstance(spec.recipe, Grpo) else ()
+        named += tuple(one.function.rpartition(":")[0] for one in rewards if one.function)
+        named += (spec.function.rpartition(":")[0],) if spec.function else ()
+        needed = [Path(os.path.normpath(root / name)) for name in named if (root / name).exists()]
+        needed = [path for path in needed if path.is_relative_to(root) and path != root]
+        self.workdir = bundle.of_workdir(root, {home(), *places}, needed)
+        self.inputs = tuple(inputs.list_files(name, source) for name, source in spec.inputs.items())
+        if spec.function and not (spec.setup or (root / named[-1]).is_file()):  # `setup` may write it
+            raise UsageError(f"function: {root / named[-1]} is not a file", "The path starts in the workdir.")
+        if private := env_file.in_use():
+            self._leave_out(private)
+
+    def _leave_out(self, private: list[Path]) -> None:
+        """Leaves these files out under any name, since the upload follows links."""
+        known = [path.stat() for path in private if path.is_file()]
+
+        def is_private(path: Path) -> bool:
+            return any(os.path.samestat(path.stat(), other) for other in known)
+
+        kept = {name: path for name, path in self.workdir.files.items() if not is_private(path)}
+        self.workdir = bundle.Bundle(kept, sum(path.stat().st_size for path in kept.values()))
+        for item in self.inputs:
+            for path in filter(is_private, inputs.local_files(item).values()):
+                what = f"input `{item.name}` holds the env file, which is never uploaded"
+                raise UsageError(what, "Move the file out of it.", str(path))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for the same job in another checkout."""
+        # Without defaults, so that a release that adds a field does not make an open run look changed.
+        spec = self.spec.model_dump_json(exclude={"workdir", "inputs", "storage"}, exclude_defaults=True)
+        whole = hashlib.sha256(spec.encode())
+        whole.update(self.workdir.digest().encode())
+        for item in self.inputs:
+            local = inputs.local_files(item)
+            described = bundle.Bundle(local, 0).digest() if local else item.model_dump_json()
+            whole.update(f"{item.name}\0{described}".encode())
+        return whole.hexdigest()
+
+    def with_policies(self, policies: tuple[Policy, ...]) -> Self:
+        """Policies go into the record but not into the fingerprint, so a new rule changes no open run."""
+        bound = copy.copy(self)
+        bound.policies = policies
+        return bound
+
+    def upload(
+        self,
+        record: RunRecord,
+        owner: Owner,
+        offers: Sequence[Offer],
+        progress: Progress = lambda count: None,
+    ) -> None:
+        """Open the record and upload the job. Repeating it finishes what an interrupted call began."""
+        with tempfile.TemporaryDirectory() as scratch:
+            archives = {"workdir": Path(scratch, "workdir.zip"), "agent": Path(scratch, "agent.zip")}
+            self.workdir.write(archives["workdir"])
+            bundle.of_dayfly().write(archives["agent"])
+            code = {name: files.describe(archive, f"code/{name}.zip") for name, archive in archives.items()}
+            self.open(record, owner, offers, code["workdir"], code["agent"])
+            for name, file in code.items():
+                record.store.upload(record.key(file.path), archives[name], progress)
+        self.upload_inputs(record, progress)
+
+    def open(
+        self, record: RunRecord, owner: Owner, offers: Sequence[Offer], workdir: File, agent: File
+    ) -> None:
+        """The record comes before the uploads, so that `ls` shows whatever takes up room."""
+        run = FrozenRun(
+            run_id=record.run_id,
+            created_at=formats.now(),
+            owner=owner,
+            spec=self.spec,
+            offers=tuple(offers),
+            fingerprint=self.fingerprint,
+            workdir=workdir,
+            agent=agent,
+            resumed_from=self.resumed_from,
+            origin=self.origin,
+            policies=self.policies,
+        )
+        run_ids.set_open_run(record, owner.name)
+        if not record.write_once(RUN, run):
+            same = ("owner", "fingerprint", "workdir", "agent")
+            if any(getattr(record.run, name) != getattr(run, name) for name in same):
+                hint = f"Choose another name, or end it with `dayfly destroy {record.run_id}`."
+                raise UsageError(f"another command has opened the run `{record.run_id}`", hint)
+        stores.remember(record.store)
+        if record.store.location.scheme != "file":
+            recent_runs.remember(record.run_id)
+
+    def upload_inputs(self, record: RunRecord, progress: Progress) -> None:
+        inputs.upload(record, self.inputs, progress)
+
+
+def is_uploaded(record: RunRecord) -> bool:
+    """The list of inputs is written last."""
+    return record.has(INPUTS)

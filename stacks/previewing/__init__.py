@@ -1,1 +1,0 @@
-"""What a reviewer is told about a job. Nothing here runs the job's code or leaves anything behind."""

@@ -1,0 +1,1 @@
+"""Starting a run, and driving its stack until the run has ended."""

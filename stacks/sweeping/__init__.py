@@ -1,1 +1,0 @@
-"""One job over a grid of values: `points` plans it, `snapshot` uploads it once, `running` drives its runs."""

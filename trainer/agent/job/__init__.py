@@ -1,0 +1,1 @@
+"""Running the job: its inputs, its environment and its processes."""

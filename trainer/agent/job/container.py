@@ -1,0 +1,104 @@
+"""Runs one command in the job's container, under the supervisor.
+
+`setup` and `run` share a container, which is started once for each. Variables, output and signals go through
+two named pipes, so Docker stores no secret, and the container ends as soon as this process does.
+"""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+NAME = "dayfly-job"
+# The job's variables come under this prefix: its PATH or LD_PRELOAD is meant for the image, not for us.
+_PREFIX = "DAYFLY_IN_CONTAINER_"
+
+
+def carried(variables: Mapping[str, str]) -> dict[str, str]:
+    return {_PREFIX + name: value for name, value in variables.items()}
+
+
+def folder_in(root: Path) -> Path:
+    return root / "container"
+
+
+def create_arguments(
+    root: Path, image: str, vendor: str | None, work: Path, shared: Iterable[Path]
+) -> list[str]:
+    """For `docker create`. Paths are the same inside. The rest of `root` has secrets, and is not mounted."""
+    folder = folder_in(root)
+    folder.mkdir(exist_ok=True)
+    init = shutil.copy(Path(__file__).with_name("container_init.sh"), folder)
+    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    return [
+        *(f"--name={NAME}", "--user=0:0", "--log-driver=none", "--no-healthcheck"),
+        # Data loaders and NCCL need more shared and locked memory than Docker gives.
+        *("--network=host", "--ipc=host", f"--ulimit=memlock={memlock}"),
+        *_gpu_options(vendor),
+        *(f"--volume={path}:{path}" for path in (folder, work, *shared)),
+        *(f"--workdir={work}", "--entrypoint=bash", image, str(init), str(folder)),
+    ]
+
+
+def _gpu_options(vendor: str | None) -> list[str]:
+    if vendor == "amd":
+        return ["--device=/dev/kfd", "--device=/dev/dri", "--security-opt=seccomp=unconfined"]
+    if vendor == "nvidia":
+        # With --gpus alone, a `systemctl daemon-reload` takes the GPUs from a running container.
+        devices = sorted(path for path in Path("/dev").glob("nvidia*") if path.is_char_device())
+        return ["--gpus=all", *(f"--device={path}" for path in devices)]
+    return []
+
+
+def main(folder: Path, command: Sequence[str]) -> int:
+    variables = [f"{k.removeprefix(_PREFIX)}={v}" for k, v in os.environ.items() if k.startswith(_PREFIX)]
+    machine_env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
+    control, output = _new_pipe(folder / "control"), _new_pipe(folder / "output")
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+
+    def instruct() -> None:
+        with open(control, "wb", closefd=False) as pipe:
+            pipe.write(b"".join(os.fsencode(entry) + b"\0" for entry in (*variables, "", *command, "")))
+        stopping.wait()
+        os.write(control, b"T")
+
+    def relay(pipe: int) -> None:
+        while data := os.read(pipe, 2**16):
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+
+    def docker(verb: str) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run(["docker", verb, NAME], env=machine_env, capture_output=True)
+
+    threading.Thread(target=instruct, daemon=True).start()
+    reader = threading.Thread(target=relay, args=(os.open(folder / "output", os.O_RDONLY),), daemon=True)
+    reader.start()
+    done = docker("start")
+    if done.returncode == 0:
+        done = docker("wait")
+        if done.returncode and stopping.wait(1):  # the supervisor's SIGTERM ended the client
+            done = docker("wait")
+    if done.returncode:
+        print(done.stderr.decode(errors="replace").strip(), flush=True)
+        if b'"bash"' in done.stderr:
+            print("dayfly: the image has no bash, which `setup` and `run` need", flush=True)
+        return 125  # as `docker run` does when the fault is not the command's
+    os.close(output)
+    reader.join()
+    return int(done.stdout)
+
+
+def _new_pipe(path: Path) -> int:
+    path.unlink(missing_ok=True)
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))

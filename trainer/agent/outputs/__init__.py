@@ -1,0 +1,1 @@
+"""Checking and storing what the job made."""

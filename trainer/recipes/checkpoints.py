@@ -1,0 +1,133 @@
+"""Saves and loads all that a run needs to resume exactly, as one file in the checkpoint folder.
+
+The file holds whole tensors, so any number of processes can take it up.
+"""
+
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from dayfly.errors import DayflyError
+from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.model import Model
+from dayfly.trainer.recipes.settings import folder
+
+
+@dataclass
+class Position:
+    step: int = 0  # decides the learning rate
+    rows: int = 0  # with the seed, decides which rows come next
+    tokens: int = 0
+    seconds: float = 0  # in steps
+    usd: float = 0  # for those seconds
+    carried: Any = None  # plain values that the recipe's next step needs, the same in every process
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    model: Model
+    optimizer: torch.optim.Optimizer
+
+    def save(self, position: Position, history: list[str], random_state: list[torch.Tensor]) -> bool:
+        """Writes a checkpoint, and returns whether that worked."""
+        team, moments = self.model.team, self.optimizer.state_dict()["state"]
+        state = {
+            "identity": self._identity(),
+            "position": asdict(position),
+            "history": "\n".join(history),
+            "weights": {name: whole(weight, team) for name, weight in self.model.weights.items()},
+            "optimizer": {
+                "state": {n: {key: whole(one, team) for key, one in of.items()} for n, of in moments.items()}
+            },
+            "rng": team.gather(random_state),
+        }
+        return team.share(team.leads and _write(state, position.step))
+
+    def load(self) -> tuple[Position, list[str]] | None:
+        """Loads the leader's newest checkpoint, whatever the other nodes have on their disks."""
+        team, state = self.model.team, {}
+        if team.leads and (saved := _saved()):
+            state = torch.load(saved[-1], map_location="cpu", weights_only=True, mmap=True)
+            for name, value in self._identity().items():
+                if (was := state["identity"][name]) != value:
+                    what = f"{saved[-1].name} was trained with `recipe.{name}` {was}, not {value}"
+                    raise DayflyError(what, "Keep that setting, or start a new run.")
+        weights, moments = state.pop("weights", {}), state.pop("optimizer", {}).get("state", {})
+        if not (state := team.share(state)):
+            return None
+        restored = {}
+        for number, (name, weight) in enumerate(self.model.weights.items()):
+            value, its_moments = team.share((weights.get(name), moments.get(number, {})))
+            with torch.no_grad():
+                weight.copy_(_placed_like(weight, value))
+            if its_moments:
+                restored[number] = {
+                    key: one.clone() if key == "step" else _placed_like(weight, one)
+                    for key, one in its_moments.items()
+                }
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": restored})
+        if len(states := state.get("rng", ())) == team.size:
+            _set_random_state(states[team.rank], team.device)
+        else:
+            seed(self.model.settings.seed + state["position"]["step"], team)
+        known = {key: value for key, value in state["position"].items() if hasattr(Position, key)}
+        return Position(**known), state.get("history", "").splitlines()
+
+    def _identity(self) -> dict[str, Any]:
+        """The settings that must not change between saving and loading."""
+        settings = self.model.settings
+        names = ("model", "tuning", *(("lora_rank", "lora_alpha") if settings.tuning == "lora" else ()))
+        return {name: getattr(settings, name) for name in names}
+
+
+def _write(state: dict[str, Any], step: int) -> bool:
+    """A full disk does not end the run, since the final result takes far less room than a checkpoint."""
+    for old in _saved()[:-1]:
+        old.unlink()
+    draft = folder("CHECKPOINT") / f"step-{step}.pt.tmp"
+    try:
+        torch.save(state, draft)
+    except (OSError, RuntimeError) as error:
+        draft.unlink(missing_ok=True)
+        free, why = shutil.disk_usage(draft.parent).free / 2**30, str(error).partition("\n")[0]
+        print(f"WARNING: {draft.stem} could not be written, with {free:.1f} GB of `disk` free: {why}")
+        return False
+    draft.replace(draft.with_suffix(""))
+    return True
+
+
+def whole(tensor: torch.Tensor, team: Team) -> torch.Tensor:
+    """Gathers a sharded tensor on the leader's CPU. The other processes only help."""
+    tensor = tensor.detach()
+    tensor = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+    return tensor.cpu() if team.leads else torch.empty(0)
+
+
+def _placed_like(weight: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    if isinstance(weight, DTensor):
+        value = value.to(weight.device)
+        return distribute_tensor(value, weight.device_mesh, weight.placements, src_data_rank=None).clone()
+    return value.to(weight.device, copy=True)
+
+
+def seed(number: int, team: Team) -> None:
+    torch.manual_seed(hash((number, team.rank)) % 2**32)
+
+
+def random_state(device: torch.device) -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+
+
+def _set_random_state(state: list[torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state[0].clone())
+    if device.type == "cuda" and state[1:]:
+        torch.cuda.set_rng_state(state[1].clone(), device)
+
+
+def _saved() -> list[Path]:
+    found = (path for path in folder("CHECKPOINT").glob("step-*.pt") if path.stem[5:].isdecimal())
+    return sorted(found, key=lambda path: int(path.stem[5:]))
