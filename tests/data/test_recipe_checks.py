@@ -134,7 +134,7 @@ def test_an_input_is_read_under_the_name_that_the_machine_sees(job, workdir):
 
 
 def test_the_preview_shows_the_rows_the_long_ones_and_the_estimate(job, workdir):
-    (workdir / "d.csv").write_bytes(f"Question;Answer\né;b\na;{'word ' * 99}\n".encode("cp1252"))
+    (workdir / "d.csv").write_bytes(f"Question;Answer\ncafé;b\na;{'word ' * 99}\n".encode("cp1252"))
     (workdir / "j.yaml").write_text(
         "provider: local\nrecipe: {kind: sft, model: a/open, dataset: d.csv, max_length: 64}"
     )

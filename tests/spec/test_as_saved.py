@@ -80,9 +80,41 @@ def test_in_other_encodings_too(read, encoding):
     assert (spec.name, spec.env, spec.limits.duration) == ("café", {"Name": "a b", "EMPTY": ""}, 23400)
 
 
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "baseline — do not edit",
+        "effective batch = 8 × 4 GPUs",
+        "reste à faire",
+        "il modello è pronto",
+        "É só um teste",
+        "for 5 €",
+    ],
+)
+def test_a_comment_with_one_dash_or_accent_reads_as_windows_1252(comment):
+    text = f"provider: local\n# {comment}\nrun: python train.py"
+    assert decode(text.encode("cp1252"), "file") == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "row"),
+    [
+        ("big5", "這是一個用來訓練模型的句子。"),
+        ("cp1250", "Zażółć gęślą jaźń, proszę pani."),
+        ("cp1254", "Bugün hava çok güzel, dışarı çıkalım mı?"),
+    ],
+)
+def test_other_code_pages_are_refused(encoding, row):
+    with pytest.raises(UsageError) as caught:
+        decode(f"text\n{row}\n".encode(encoding), "file")
+    assert caught.value.where == "file:2"
+
+
 @settings(deadline=None)
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
 @example("# coding: cp1252\né")
+@example("# coding: cp1252 é")
+@example('<meta charset="cp1252">é')
 @example('<meta\ncharset="cp1252"é>')
 @example("ș " + "a" * (2**17 - 4) + "ș")
 @example("\x1b[31mred\x1b[0m \x01")
@@ -105,7 +137,7 @@ def test_the_tabs_inside_a_script_stay(read):
         ("run: train --name “a b”\n", 1, "quotation mark"),
         ("run: train —epochs 3\n", 1, "em dash"),
         (b"run: x\n" + "name: a\r\n".encode("utf-16-le"), 2, "mixes encodings"),
-        ("run: é\n".encode() + "name: é".encode("cp1252"), 2, "not UTF-8"),
+        ("run: é\n".encode() + "name: é".encode("cp1252"), 1, "mixes encodings"),
         ("run: x\nname: 学習\n".encode("shift-jis"), 2, "not UTF-8"),
     ],
 )

@@ -10,9 +10,13 @@ from dayfly.errors import UsageError
 WINDOWS_1252 = "cp1252"
 _ACCEPTED = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS_1252)
 # chardet must know the rivals too, or it takes them for Windows-1252. Files in them are refused.
-_RIVALS = ("cp932", "cp949", "cp1250", "cp1251", "cp1253", "cp1255", "gb18030", "koi8-r", "mac-roman")
+_RIVALS = (
+    *("big5hkscs", "cp932", "cp949", "gb18030"),
+    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "koi8-r", "mac-roman"),
+)
 # A few words fit several code pages, so Windows-1252 need only come this close to the best guess.
-_CLOSE_ENOUGH = 0.2
+# Any lower, and whole datasets in Windows-1250 or Windows-1254 pass for it.
+_CLOSE_ENOUGH = 0.35
 _SAMPLE_BYTES = _PIECE_CHARACTERS = 2**16
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # Any bytes decode as Windows-1252, so UTF-8 that is mixed into such a file would pass as garbage.
@@ -37,17 +41,17 @@ def detect(file: BinaryIO) -> str:
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """The first words that are not ASCII. Keys and commands say nothing of the encoding, and mislead."""
+    """The first lines that are not ASCII. The others say nothing of the encoding, and mislead."""
     start = file.read(_SAMPLE_BYTES)
-    if b"\0" in start:  # UTF-16 and UTF-32 cannot be cut at spaces
+    if b"\0" in start:  # UTF-16 and UTF-32 cannot be cut at newlines
         return start
     block = start
     while block and block.isascii():
         block = file.read(_SAMPLE_BYTES)
     rest = file.readline(_SAMPLE_BYTES)
-    words = b"".join(b" %b " % word for word in (block + rest).split() if not word.isascii())
+    lines = b"".join(line + b"\n" for line in (block + rest).splitlines() if not line.isascii())
     # A long line may be cut inside a character, which chardet forgives only at the very end.
-    return words.rstrip() if len(rest) == _SAMPLE_BYTES else words
+    return lines.rstrip() if len(rest) == _SAMPLE_BYTES else lines
 
 
 def pieces(file: BinaryIO, encoding: str, name: str) -> Iterator[tuple[str, int]]:
@@ -86,4 +90,5 @@ def _check(piece: str, encoding: str, where: str) -> None:
 
 
 def _not_unicode(where: str) -> UsageError:
-    return UsageError("this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.", where)
+    what = "this is not UTF-8 or UTF-16 text, and does not read as Windows-1252"
+    return UsageError(what, "Save the file as UTF-8.", where)
