@@ -10,7 +10,7 @@ _FILES = {
     "job.yaml": """\
 # yaml-language-server: $schema=./job.schema.json
 name: first-job
-provider: local           # for a cloud: aws, gcp or digitalocean, with `gpu` and `storage`
+provider: local           # or a cloud such as aws, with `gpu` and `storage`
 # gpu: L4
 # storage: s3://my-bucket/dayfly
 limits:

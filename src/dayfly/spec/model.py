@@ -173,7 +173,7 @@ class Estimate(Section):
     duration: Seconds | None = Field(default=None, gt=0)
     """How long the job should take. Default: as long as the limits allow."""
     outputs: Gigabytes = 1
-    """How many GB it should send to the store, including snapshots. Write it like `40GB`."""
+    """How much it should send to the store, including snapshots, like `40GB`. The default is in GB."""
 
 
 class Trial(Section):

@@ -23,7 +23,7 @@ from dayfly.stacks.prepare.upload import Contents
 from dayfly.stacks.prepare.validate import validate_job
 
 _SOME_BUCKET = "your-bucket"
-_CATALOG = "today's prices and stock: these are the catalog's"
+_CATALOG = "today's prices and stock, so the catalog's prices are shown"
 
 
 @dataclass(frozen=True)
