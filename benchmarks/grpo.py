@@ -57,7 +57,7 @@ class Clock:
 
 def with_dayfly(given: dict[str, Any], folder: Path, clock: Clock) -> Run:
     from dayfly.trainer.recipes import grpo
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
 
     def timed(*arguments: Any, step: Any = grpo._step) -> Any:
         clock.start()
@@ -67,8 +67,8 @@ def with_dayfly(given: dict[str, Any], folder: Path, clock: Clock) -> Run:
 
     for name in ("OUTPUT_DIR", "CHECKPOINT_DIR", "METRICS_FILE"):
         os.environ[f"DAYFLY_{name}"] = str(folder / "metrics" if "FILE" in name else folder)
-    with Team.joined() as team, mock.patch.object(grpo, "_step", timed):
-        grpo.train(grpo.Settings.of(given), team)
+    with World.joined() as world, mock.patch.object(grpo, "_step", timed):
+        grpo.train(grpo.Settings.of(given), world)
     lines = [json.loads(line) for line in (folder / "metrics").read_text().splitlines()]
     last = {name: value for line in lines for name, value in line.items()}
     return last | {"length": fmean(line["answer_tokens"] for line in lines if "answer_tokens" in line)}

@@ -47,7 +47,7 @@ def split(data: str, seed: int) -> tuple[list[Any], list[Any]]:
 
 def with_dayfly(data: str, seed: int, folder: Path) -> Run:
     from dayfly.trainer.recipes import sft
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
 
     dataset, steps = folder / "rows.jsonl", len(split(data, seed)[0]) // BATCH
     dataset.write_text("".join(json.dumps(row) + "\n" for row in DATA[data]))
@@ -55,8 +55,8 @@ def with_dayfly(data: str, seed: int, folder: Path) -> Run:
         os.environ[f"DAYFLY_{name}"] = str(folder / "metrics" if "FILE" in name else folder)
     given = {"max_steps": steps, "batch_size": BATCH, "learning_rate": RATE, "eval_fraction": HELD_OUT}
     recipe = Sft(kind="sft", model=MODEL, dataset=str(dataset), seed=seed, **given)
-    with Team.joined() as team:
-        sft.train(sft.Settings.of(recipe.model_dump()), team)
+    with World.joined() as world:
+        sft.train(sft.Settings.of(recipe.model_dump()), world)
     shutil.unpack_archive(folder / "adapter.zip", folder / "adapter")
     last = [json.loads(line) for line in (folder / "metrics").read_text().splitlines() if "tokens" in line][
         -1

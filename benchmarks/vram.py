@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from dayfly.plan import architecture, vram
 from dayfly.spec.recipes import Sft
 from dayfly.trainer.recipes import kernels, model
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.packing import Example
 from dayfly.trainer.recipes.settings import Settings
 
@@ -72,11 +72,11 @@ def compare(kind: str, mode: str, length: int = 64) -> tuple[int, int]:
     recipe = Sft.model_validate(given | MODES[mode])
     config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind])
 
-    def load(name: str, dtype: torch.dtype, team: Team) -> tuple[None, Any]:
+    def load(name: str, dtype: torch.dtype, world: World) -> tuple[None, Any]:
         return None, transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
 
-    with mock.patch.object(model, "_load", load), mock.patch.object(Team, "say"):
-        tuned = model.Model(Settings.of(recipe.model_dump()), Team(torch.device("cpu")))
+    with mock.patch.object(model, "_load", load), mock.patch.object(World, "say"):
+        tuned = model.Model(Settings.of(recipe.model_dump()), World(torch.device("cpu")))
     tokens = np.random.default_rng(0).integers(1, 512, (recipe.batch_size, length), np.int32)
     rows = [Example(row, np.arange(length) > 0) for row in tokens]
     for weight in tuned.weights.values():

@@ -70,7 +70,7 @@ def _noting_if_invalid(imported: "Imported") -> "Imported":
     from dayfly.spec.document import Document, as_text
     from dayfly.spec.load import Job
     from dayfly.spec.model import JobSpec
-    from dayfly.spec.validation import validated
+    from dayfly.spec.validation_errors import validated
     from dayfly.stacks.prepare.validate import validate_job
 
     document = Document(imported.file, as_text(imported.spec, imported.file))

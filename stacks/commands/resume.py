@@ -27,7 +27,7 @@ from dayfly.spec.document import Document, as_text
 from dayfly.spec.load import Job, absolute, policies
 from dayfly.spec.model import JobSpec
 from dayfly.spec.policy import Policy, PolicySource
-from dayfly.spec.validation import validated
+from dayfly.spec.validation_errors import validated
 from dayfly.stacks import hooks
 from dayfly.stacks.prepare import plan
 from dayfly.stacks.prepare.plan import Plan

@@ -3,7 +3,7 @@
 from dayfly.components import registry
 from dayfly.errors import suggest
 from dayfly.spec.load import Job
-from dayfly.spec.validation import validated
+from dayfly.spec.validation_errors import validated
 from dayfly.stacks.prepare.providers import ANY, provider_names
 
 

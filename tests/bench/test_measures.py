@@ -8,7 +8,7 @@ from dayfly.errors import StoreError
 from dayfly.record import bench
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
-from dayfly.trainer.agent.bench import hardware, trail
+from dayfly.trainer.agent.bench import hardware, step_times
 from dayfly.trainer.agent.health.readings import Load
 from dayfly.trainer.agent.machine import Machine
 from tests.bench.made import result
@@ -20,7 +20,7 @@ def store(tmp_path):
 
 
 def seen(lines, warmup=10, announces=False):
-    steps = trail.Trail(warmup, announces)
+    steps = step_times.StepTimes(warmup, announces)
     for at, line in lines:
         steps.see(line if isinstance(line, bytes) else json.dumps(line).encode(), at)
     return steps
@@ -28,19 +28,19 @@ def seen(lines, warmup=10, announces=False):
 
 def test_a_slow_warm_up_is_left_out_of_the_rate():
     steps = seen((step if step <= 10 else 10 + (step - 10) / 4, {"step": step}) for step in range(1, 111))
-    per_second, samples = trail.rates(steps.spans(5), 32)
+    per_second, samples = step_times.rates(steps.spans(5), 32)
     assert (per_second.values, samples.values) == ((4,) * 5, (128,) * 5)
 
 
 def test_the_jobs_own_count_of_samples_wins_and_without_any_they_are_missing():
     counted = seen((step, {"step": step, "samples": 7 * step}) for step in range(1, 30))
-    assert trail.rates(counted.spans(2), 32)[1].median == 7
-    assert trail.rates(seen((step, {"step": step}) for step in range(1, 30)).spans(2), None)[1] is None
+    assert step_times.rates(counted.spans(2), 32)[1].median == 7
+    assert step_times.rates(seen((step, {"step": step}) for step in range(1, 30)).spans(2), None)[1] is None
 
 
 def test_lines_that_a_buffer_held_back_do_not_bend_the_rate():
     steps = seen((-(-step // 20) * 2.0, {"step": step}) for step in range(1, 201))
-    assert trail.rates(steps.spans(5), None)[0].values == (10,) * 5
+    assert step_times.rates(steps.spans(5), None)[0].values == (10,) * 5
 
 
 @pytest.mark.parametrize(("count", "repeats"), [(5, 0), (40, 0), (130, 2), (900, 5)])
@@ -64,7 +64,7 @@ def test_what_is_no_step_is_passed_over():
 
 def test_a_recipes_opening_lines_are_not_its_first_step():
     lines = [(0, {"step": 40, "total_steps": 90}), (5, {"step": 40, "eval_loss": 1}), (9, {"step": 41})]
-    assert seen(lines, announces=True).first == trail.Point(9, 41)
+    assert seen(lines, announces=True).first == step_times.Point(9, 41)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_recipes_opening_lines_are_not_its_first_step():
 def test_lost_work_is_what_came_after_the_checkpoint(resumed, lost):
     kept = seen((step / 2, {"step": step}) for step in range(1, 5001)).thinned()
     assert len(kept) <= 500
-    assert trail.lost(kept, resumed) == pytest.approx(lost)
+    assert step_times.lost(kept, resumed) == pytest.approx(lost)
 
 
 def test_gpu_load_counts_only_within_the_timed_span(monkeypatch, tmp_path):

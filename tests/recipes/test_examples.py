@@ -85,13 +85,15 @@ def tokenized(tmp_path, monkeypatch):
     import torch
 
     from dayfly.trainer.recipes import examples
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
 
     monkeypatch.setenv("DAYFLY_OUTPUT_DIR", str(tmp_path / "output"))
     monkeypatch.setattr(examples, "_CHARACTERS_AT_ONCE", 2000)
     tokenizer = tiny.tokenizer()
     tokenizer.chat_template = None
-    return lambda rows, max_length: examples.tokenized(rows, tokenizer, max_length, Team(torch.device("cpu")))
+    return lambda rows, max_length: examples.tokenized(
+        rows, tokenizer, max_length, World(torch.device("cpu"))
+    )
 
 
 def test_over_long_rows_are_cut_or_left_out_and_counted(tokenized, capsys):

@@ -50,9 +50,9 @@ def policy(given):
     import torch
 
     from dayfly.trainer.recipes import grpo
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
 
-    model = grpo.policy(grpo.Settings.of(given), Team(torch.device("cpu")))
+    model = grpo.policy(grpo.Settings.of(given), World(torch.device("cpu")))
     for weight in model.weights.values():
         weight.data += torch.randn_like(weight) / 20
     return model

@@ -25,12 +25,12 @@ PADDED = {"gemma2": {"head_dim": 8, "final_logit_softcapping": 2.0}, "granite": 
 def loaded(folder, kind="llama", **changes):
     import torch
 
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
     from dayfly.trainer.recipes.model import Model
     from dayfly.trainer.recipes.settings import Settings
 
     given = tiny.settings(tiny.saved_model(folder, kind, **(KINDS | PADDED)[kind]), **changes)
-    model = Model(Settings.of(given), Team(torch.device("cpu")))
+    model = Model(Settings.of(given), World(torch.device("cpu")))
     for name, weight in model.weights.items():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.1)

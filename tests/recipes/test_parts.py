@@ -44,10 +44,10 @@ def test_a_billion_sorted_rows_are_mixed_from_the_first_step_on():
 @QUICK
 @given(st.lists(st.integers(2, 999), min_size=1, max_size=50), st.integers(1, 8), st.integers(1, 8))
 def test_rows_are_dealt_once_each_in_equally_many_passes(lengths, processes, most):
-    hands = row_order.dealt(lengths, lengths, processes, most)
-    passes = [rows for hand in hands for rows in hand]
+    by_rank = row_order.micro_batches(lengths, lengths, processes, most)
+    passes = [rows for own in by_rank for rows in own]
     assert sorted(row for rows in passes for row in rows) == sorted(lengths)
-    assert len(hands) == processes and len({len(hand) for hand in hands}) == 1
+    assert len(by_rank) == processes and len({len(own) for own in by_rank}) == 1
     assert max(map(len, passes)) <= most and max(map(sum, passes)) - min(map(sum, passes)) <= max(lengths)
 
 

@@ -184,13 +184,13 @@ def test_sigterm_to_one_of_two_nodes_stops_both_and_the_first_saves(tmp_path, mo
     assert "loss" not in second and not [path for path in (tmp_path / "1").rglob("*") if path.is_file()]
 
 
-def test_a_team_that_is_still_held_leaves_no_thread_to_abort_the_exit():
+def test_a_world_that_is_still_held_leaves_no_thread_to_abort_the_exit():
     script = """if True:
         import os, torch
-        from dayfly.trainer.recipes.distributed import Team
+        from dayfly.trainer.recipes.distributed import World
         from tests.harness import wait_for
         before = {*os.listdir("/proc/self/task")}
-        with Team.joined() as team:
+        with World.joined() as world:
             torch.optim.AdamW(torch.nn.Linear(1, 1).parameters())  # the first imports much more of torch
             assert {*os.listdir("/proc/self/task")} - before
         wait_for(lambda: {*os.listdir("/proc/self/task")} <= before)"""

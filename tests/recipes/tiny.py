@@ -67,7 +67,7 @@ def variables(folder):
     }
 
 
-def train(folder, given, team=None, stop_after=None):
+def train(folder, given, world=None, stop_after=None):
     """In this process. With `stop_after`, the last process gets SIGTERM in the pass of that number."""
     import contextlib
     import importlib
@@ -76,14 +76,14 @@ def train(folder, given, team=None, stop_after=None):
 
     import torch
 
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
     from dayfly.trainer.recipes.loop import Loop
 
-    team, passes, backward = team or Team(torch.device("cpu")), itertools.count(1), Loop.backward
+    world, passes, backward = world or World(torch.device("cpu")), itertools.count(1), Loop.backward
 
     def signalling(*arguments):
         backward(*arguments)
-        if next(passes) == stop_after and team.rank == team.size - 1:
+        if next(passes) == stop_after and world.rank == world.size - 1:
             signal.raise_signal(signal.SIGTERM)
 
     recipe = importlib.import_module(f"dayfly.trainer.recipes.{given['kind']}")
@@ -93,7 +93,7 @@ def train(folder, given, team=None, stop_after=None):
         mock.patch.object(Loop, "backward", signalling),
         contextlib.suppress(SystemExit),
     ):
-        recipe.train(recipe.Settings.of(given), team)
+        recipe.train(recipe.Settings.of(given), world)
     signal.signal(signal.SIGTERM, handler)
     return Path(folder, "output")
 
@@ -115,8 +115,8 @@ def history(output, name):
 if __name__ == "__main__":  # under torchrun: several runs for the price of one start
     import sys
 
-    from dayfly.trainer.recipes.distributed import Team
+    from dayfly.trainer.recipes.distributed import World
 
-    with Team.joined() as joined:
+    with World.joined() as joined:
         for folder, given, stop_after in json.loads(sys.argv[1]):
             train(folder, given, joined, stop_after)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 
 
 @dataclass
@@ -16,26 +16,26 @@ class Workload:
     model: nn.Module
     inputs: Tensor
     targets: Tensor
-    team: Team
+    world: World
     settings: dict[str, object]
     half: bool = False  # fp16, since older GPUs have no bf16
     optimizer: torch.optim.Optimizer = field(init=False)
 
     def __post_init__(self) -> None:
-        device = self.team.device
+        device = self.world.device
         self.model.to(device)
         self.inputs, self.targets = self.inputs.to(device), self.targets.to(device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), lr=1e-4)
         self._scaler = torch.GradScaler(device.type, enabled=self.half)
-        self._forward = nn.parallel.DistributedDataParallel(self.model) if self.team.size > 1 else self.model
+        self._forward = nn.parallel.DistributedDataParallel(self.model) if self.world.size > 1 else self.model
         self.settings |= {"batch": len(self.inputs), "precision": "fp16" if self.half else "fp32"}
 
     @property
     def samples_per_step(self) -> int:
-        return len(self.inputs) * self.team.size
+        return len(self.inputs) * self.world.size
 
     def step(self) -> Tensor:
-        with torch.autocast(self.team.device.type, torch.float16, enabled=self.half):
+        with torch.autocast(self.world.device.type, torch.float16, enabled=self.half):
             outputs = self._forward(self.inputs)
             if self.targets.is_floating_point():
                 loss = functional.mse_loss(outputs, self.targets)
@@ -70,18 +70,18 @@ class _Decoder(nn.Module):
         return logits
 
 
-def mlp(team: Team) -> Workload:
-    torch.manual_seed(team.rank)
+def mlp(world: World) -> Workload:
+    torch.manual_seed(world.rank)
     model = nn.Sequential(nn.Linear(1024, 4096), nn.ReLU(), nn.Linear(4096, 1024))
-    return Workload(model, torch.randn(64, 1024), torch.randn(64, 1024), team, {"layers": "1024-4096-1024"})
+    return Workload(model, torch.randn(64, 1024), torch.randn(64, 1024), world, {"layers": "1024-4096-1024"})
 
 
-def transformer(team: Team, tiny: bool = False) -> Workload:
+def transformer(world: World, tiny: bool = False) -> Workload:
     """What a CPU can train in seconds would leave a GPU idle, so there are two sizes."""
-    torch.manual_seed(team.rank)
-    is_large = team.device.type == "cuda" and not tiny
+    torch.manual_seed(world.rank)
+    is_large = world.device.type == "cuda" and not tiny
     width, layers, length, vocabulary = (768, 6, 512, 8192) if is_large else (128, 2, 64, 1024)
     inputs, targets = torch.randint(vocabulary, (2, 16, length))
     settings = {"width": width, "layers": layers, "length": length, "vocabulary": vocabulary}
-    model = _Decoder(width, layers, length, vocabulary, team.device)
-    return Workload(model, inputs, targets, team, dict(settings), is_large)
+    model = _Decoder(width, layers, length, vocabulary, world.device)
+    return Workload(model, inputs, targets, world, dict(settings), is_large)

@@ -17,7 +17,7 @@ import torch
 from dayfly.errors import DayflyError
 from dayfly.trainer.bench import models, notes, timing
 from dayfly.trainer.recipes import torchrun
-from dayfly.trainer.recipes.distributed import STOPPED, Team
+from dayfly.trainer.recipes.distributed import STOPPED, World
 
 _BUSY_SECONDS = 6  # of steady load, since a GPU's gauge averages over up to a second
 
@@ -40,35 +40,35 @@ def main(path: str) -> None:
     except DayflyError as error:
         sys.exit(f"error: {error}")
     torch.set_flush_denormal(True)  # gradients on one batch vanish, and denormals slow a CPU many times
-    with Team.joined() as team:
+    with World.joined() as world:
         is_timed = settings["kind"] != "canary" and not state.exists()
-        done = _time_workloads(team, settings) if is_timed else 0
+        done = _time_workloads(world, settings) if is_timed else 0
         if settings["kind"] != "speed":
-            _train_and_save(team, state, done, settings["checkpoint_seconds"])
+            _train_and_save(world, state, done, settings["checkpoint_seconds"])
 
 
-def _report(team: Team, **metrics: float) -> None:
-    if team.leads:
+def _report(world: World, **metrics: float) -> None:
+    if world.leads:
         with Path(os.environ["DAYFLY_METRICS_FILE"]).open("a") as file:
             print(json.dumps(metrics), file=file)
 
 
-def _time_workloads(team: Team, settings: dict[str, Any]) -> int:
+def _time_workloads(world: World, settings: dict[str, Any]) -> int:
     """Times each workload, and returns the number of steps that it reported."""
     warmup, repeats, done = max(settings["warmup"], 1), settings["repeats"], 0
     counts = {"mlp": settings["steps"], "transformer": math.ceil(settings["steps"] / 4)}
     total = sum(warmup + repeats * counts[name] for name in settings["workloads"])
     for name in settings["workloads"]:
-        workload, steps, took = getattr(models, name)(team), counts[name], []
+        workload, steps, took = getattr(models, name)(world), counts[name], []
         for count in (1, warmup - 1, *[steps] * repeats):  # the first step's time is a figure of its own
-            took.append(timing.seconds(workload.step, count, team.device))
+            took.append(timing.seconds(workload.step, count, world.device))
             done += count
-            _report(team, step=done, total_steps=total)
+            _report(world, step=done, total_steps=total)
         rates = [steps / seconds for seconds in took[2:]]
         busy, median = None, statistics.median(rates)
-        if team.device.type == "cuda":
+        if world.device.type == "cuda":
             began = time.time()
-            timing.seconds(workload.step, math.ceil(_BUSY_SECONDS * median), team.device)
+            timing.seconds(workload.step, math.ceil(_BUSY_SECONDS * median), world.device)
             busy = began + 1, time.time()
         found = {
             "name": name,
@@ -76,31 +76,31 @@ def _time_workloads(team: Team, settings: dict[str, Any]) -> int:
             "steps_per_second": {"values": rates},
             "samples_per_second": {"values": [rate * workload.samples_per_step for rate in rates]},
         }
-        if team.leads:
+        if world.leads:
             notes.add(workload=found, busy=busy)
-        team.say(f"{name}: {median:,.1f} steps/s, {median * workload.samples_per_step:,.0f} samples/s")
+        world.say(f"{name}: {median:,.1f} steps/s, {median * workload.samples_per_step:,.0f} samples/s")
         del workload
         torch.cuda.empty_cache()  # or the next one's peak would include this one's
     return done
 
 
-def _train_and_save(team: Team, state: Path, done: int, every: int) -> None:
+def _train_and_save(world: World, state: Path, done: int, every: int) -> None:
     """Trains until SIGTERM. It does not save then, so it loses what a reclaim without notice would."""
-    workload, signalled = models.transformer(team, tiny=True), threading.Event()
+    workload, signalled = models.transformer(world, tiny=True), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: signalled.set())
     if state.exists():
         saved = torch.load(state, map_location="cpu")
         workload.model.load_state_dict(saved["model"])
         workload.optimizer.load_state_dict(saved["optimizer"])
         done = saved["step"]
-        team.say(f"resuming after step {done}")
+        world.say(f"resuming after step {done}")
     saved_at, reported_at = time.monotonic(), -math.inf
     for step in itertools.count(done + 1):
         loss = workload.step().item()
-        stops, now = team.any(signalled.is_set()), time.monotonic()
-        is_due = team.leads and not stops and now - saved_at >= every
+        stops, now = world.any(signalled.is_set()), time.monotonic()
+        is_due = world.leads and not stops and now - saved_at >= every
         if stops or is_due or now - reported_at >= every / 20:
-            _report(team, step=step, total_steps=0, loss=loss, checkpoint_seconds=every)
+            _report(world, step=step, total_steps=0, loss=loss, checkpoint_seconds=every)
             reported_at = now
         if stops:
             sys.exit(STOPPED)

@@ -12,7 +12,7 @@ import torch
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from dayfly.errors import DayflyError
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.model import Model
 from dayfly.trainer.recipes.settings import folder
 
@@ -34,34 +34,34 @@ class Checkpoints:
 
     def save(self, position: Position, history: list[str], random_state: list[torch.Tensor]) -> bool:
         """Writes a checkpoint, and returns whether that worked."""
-        team, moments = self.model.team, self.optimizer.state_dict()["state"]
+        world, moments = self.model.world, self.optimizer.state_dict()["state"]
         state = {
             "identity": self._identity(),
             "position": asdict(position),
             "history": "\n".join(history),
-            "weights": {name: whole(weight, team) for name, weight in self.model.weights.items()},
+            "weights": {name: whole(weight, world) for name, weight in self.model.weights.items()},
             "optimizer": {
-                "state": {n: {key: whole(one, team) for key, one in of.items()} for n, of in moments.items()}
+                "state": {n: {key: whole(one, world) for key, one in of.items()} for n, of in moments.items()}
             },
-            "rng": team.gather(random_state),
+            "rng": world.gather(random_state),
         }
-        return team.share(team.leads and _write(state, position.step))
+        return world.share(world.leads and _write(state, position.step))
 
     def load(self) -> tuple[Position, list[str]] | None:
         """Loads the leader's newest checkpoint, whatever the other nodes have on their disks."""
-        team, state = self.model.team, {}
-        if team.leads and (saved := _saved()):
+        world, state = self.model.world, {}
+        if world.leads and (saved := _saved()):
             state = torch.load(saved[-1], map_location="cpu", weights_only=True, mmap=True)
             for name, value in self._identity().items():
                 if (was := state["identity"][name]) != value:
                     what = f"{saved[-1].name} was trained with `recipe.{name}` {was}, not {value}"
                     raise DayflyError(what, "Keep that setting, or start a new run.")
         weights, moments = state.pop("weights", {}), state.pop("optimizer", {}).get("state", {})
-        if not (state := team.share(state)):
+        if not (state := world.share(state)):
             return None
         restored = {}
         for number, (name, weight) in enumerate(self.model.weights.items()):
-            value, its_moments = team.share((weights.get(name), moments.get(number, {})))
+            value, its_moments = world.share((weights.get(name), moments.get(number, {})))
             with torch.no_grad():
                 weight.copy_(_placed_like(weight, value))
             if its_moments:
@@ -70,10 +70,10 @@ class Checkpoints:
                     for key, one in its_moments.items()
                 }
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": restored})
-        if len(states := state.get("rng", ())) == team.size:
-            _set_random_state(states[team.rank], team.device)
+        if len(states := state.get("rng", ())) == world.size:
+            _set_random_state(states[world.rank], world.device)
         else:
-            seed(self.model.settings.seed + state["position"]["step"], team)
+            seed(self.model.settings.seed + state["position"]["step"], world)
         known = {key: value for key, value in state["position"].items() if hasattr(Position, key)}
         return Position(**known), state.get("history", "").splitlines()
 
@@ -100,11 +100,11 @@ def _write(state: dict[str, Any], step: int) -> bool:
     return True
 
 
-def whole(tensor: torch.Tensor, team: Team) -> torch.Tensor:
+def whole(tensor: torch.Tensor, world: World) -> torch.Tensor:
     """Gathers a sharded tensor on the leader's CPU. The other processes only help."""
     tensor = tensor.detach()
     tensor = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-    return tensor.cpu() if team.leads else torch.empty(0)
+    return tensor.cpu() if world.leads else torch.empty(0)
 
 
 def _placed_like(weight: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
@@ -114,8 +114,8 @@ def _placed_like(weight: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     return value.to(weight.device, copy=True)
 
 
-def seed(number: int, team: Team) -> None:
-    torch.manual_seed(hash((number, team.rank)) % 2**32)
+def seed(number: int, world: World) -> None:
+    torch.manual_seed(hash((number, world.rank)) % 2**32)
 
 
 def random_state(device: torch.device) -> list[torch.Tensor]:

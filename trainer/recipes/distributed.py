@@ -1,4 +1,4 @@
-"""`Team`: the processes that train together. All must make the same calls in the same order."""
+"""`World`: the processes that train together. All must make the same calls in the same order."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ _PATIENCE = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -30,7 +30,7 @@ class Team:
 
     @classmethod
     @contextlib.contextmanager
-    def joined(cls) -> Iterator["Team"]:
+    def joined(cls) -> Iterator["World"]:
         local_rank, device = int(os.environ.get("LOCAL_RANK", 0)), torch.device("cpu")
         if torch.cuda.is_available():
             device = torch.device("cuda", local_rank)

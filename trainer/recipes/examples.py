@@ -14,7 +14,7 @@ import numpy as np
 from dayfly.data.rows import Row
 from dayfly.errors import UsageError
 from dayfly.trainer.recipes import export, transcripts
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.packing import Example
 from dayfly.trainer.recipes.transcripts import Span
 
@@ -45,18 +45,18 @@ class Examples:
 
 
 @contextlib.contextmanager
-def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, team: Team) -> Iterator[Examples]:
+def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, world: World) -> Iterator[Examples]:
     """Tokenizes the rows. The first process of each node does the work."""
     with contextlib.ExitStack() as stack:
         with export.scratch() as own:
-            tally = Tally() if team.local_rank else _write(rows, tokenizer, max_length, Path(own), team)
-            folder, tally = team.gather((own, tally))[team.rank - team.local_rank]
+            tally = Tally() if world.local_rank else _write(rows, tokenizer, max_length, Path(own), world)
+            folder, tally = world.gather((own, tally))[world.rank - world.local_rank]
             files = [stack.enter_context(Path(folder, name).open("rb")) for name in ("tokens", "extents")]
-            if len(set(team.gather(tally.rows))) > 1:
+            if len(set(world.gather(tally.rows))) > 1:
                 raise UsageError("the nodes read different datasets", "Give one that does not change.")
         # The files now have no name, so not even a kill leaves them behind.
         if tally.over_long:
-            team.say(
+            world.say(
                 f"rows over {max_length} tokens: {tally.cut} were cut, "
                 f"{tally.dropped} had no room for an answer and are left out. "
                 f"The longest has {tally.longest}. The first: {', '.join(tally.over_long)}"
@@ -66,7 +66,7 @@ def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, team: Team) 
         yield Examples(files[0].fileno(), files[1].fileno(), tally)
 
 
-def _write(rows: Iterable[Row], tokenizer: Any, max_length: int, folder: Path, team: Team) -> Tally:
+def _write(rows: Iterable[Row], tokenizer: Any, max_length: int, folder: Path, world: World) -> Tally:
     tally, said_at = Tally(), time.monotonic()
     with (folder / "tokens").open("wb") as tokens, (folder / "extents").open("wb") as extents:
         for row, example in encoded(rows, tokenizer):
@@ -82,7 +82,7 @@ def _write(rows: Iterable[Row], tokenizer: Any, max_length: int, folder: Path, t
                 tokens.write(coded)
                 tally.rows += 1
             if time.monotonic() - said_at > 30:
-                team.say(f"tokenized {tally.rows:,} rows")
+                world.say(f"tokenized {tally.rows:,} rows")
                 said_at = time.monotonic()
     return tally
 

@@ -17,12 +17,12 @@ from dayfly.trainer.recipes.settings import folder
 
 def weights(model: Model, facts: Mapping[str, object], metrics: Mapping[str, float]) -> None:
     """adapter.zip, or model/ after full tuning. Every process must call this."""
-    is_lora, team = model.settings.tuning == "lora", model.team
+    is_lora, world = model.settings.tuning == "lora", model.world
     state = {
-        name: whole(weight if is_lora else weight.detach().to(model.dtype), team)
+        name: whole(weight if is_lora else weight.detach().to(model.dtype), world)
         for name, weight in model.weights.items()
     }
-    if not team.leads:
+    if not world.leads:
         return
     readme = model_card.text(model.settings, facts, metrics)
     with _draft("adapter.zip" if is_lora else "model") as draft:

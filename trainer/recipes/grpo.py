@@ -13,7 +13,7 @@ import torch
 from dayfly.data.dataset import Dataset
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import export, grpo_loss
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.grpo_loss import Answer
 from dayfly.trainer.recipes.grpo_prompts import Prompt, Prompts, tokenized
 from dayfly.trainer.recipes.grpo_sampling import Sampler, stop_tokens
@@ -39,7 +39,7 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Answering:
+class Rollouts:
     """Generates and scores answers across all processes. Afterwards every process holds all of them."""
 
     loop: Loop
@@ -51,26 +51,26 @@ class Answering:
         self, asked: Sequence[Prompt], keys: Sequence[tuple[int, int]], size: int, temperature: float
     ) -> list[list[Scored]]:
         """`size` answers to each prompt. They depend on the seed and the prompt's key, not on the process."""
-        loop, team = self.loop, self.loop.team
-        own, shape = asked[team.rank :: team.size], (size, self.settings.max_new_tokens)
+        loop, world = self.loop, self.loop.world
+        own, shape = asked[world.rank :: world.size], (size, self.settings.max_new_tokens)
         chances = np.empty((len(own), *shape), np.float32)
-        for its, key in zip(chances, keys[team.rank :: team.size], strict=True):
+        for its, key in zip(chances, keys[world.rank :: world.size], strict=True):
             its[:] = 1 - np.random.default_rng([self.settings.seed, *key]).random(shape)
         with loop.model.evaluating():
             sampler = Sampler(loop.model, [prompt.tokens for prompt in own], chances, temperature)
-            while team.any(sampler.advance(_TOKENS_UNHEEDED)):
+            while world.any(sampler.advance(_TOKENS_UNHEEDED)):
                 loop.heed_sigterm()
         loop.heed_sigterm()
         try:
             scored, failure = self._scored(own, size, sampler), None
         except DayflyError as error:
             scored, failure = [], error
-        everyones = team.gather((scored, failure))
+        everyones = world.gather((scored, failure))
         if failures := [error for _, error in everyones if error]:
             loop.save()
-            team.wait()
+            world.wait()
             raise failures[0]
-        places = (divmod(number, team.size) for number in range(len(asked)))
+        places = (divmod(number, world.size) for number in range(len(asked)))
         return [everyones[rank][0][turn * size : (turn + 1) * size] for turn, rank in places]
 
     def _scored(self, own: Sequence[Prompt], size: int, sampler: Sampler) -> list[Scored]:
@@ -88,40 +88,40 @@ class Answering:
         return scored
 
 
-def train(settings: Settings, team: Team) -> None:
+def train(settings: Settings, world: World) -> None:
     rewards = Rewards(settings.rewards)  # first, so that a bad file fails before a long download
-    model, data = policy(settings, team), replace(Dataset.of(settings), note=team.say)
+    model, data = policy(settings, world), replace(Dataset.of(settings), note=world.say)
     rows = map(rewards.check, data.prompts())
-    with tokenized(rows, model.tokenizer, _room(model, settings), team) as prompts:
+    with tokenized(rows, model.tokenizer, _room(model, settings), world) as prompts:
         order = Order(prompts.rows, settings.eval_fraction, settings.seed)
         held_out, batches = order.held_out, math.ceil(settings.max_steps / settings.updates_per_batch)
-        team.say(
+        world.say(
             f"{order.training_rows:,} training prompts, {len(held_out):,} held out; {settings.group_size} "
             f"answers to each, for {batches * settings.batch_size / order.training_rows:.3g} epochs"
         )
         if repeated := prompts.repeated(held_out):
-            team.say(f"warning: {repeated} held-out prompts are also in training rows")
-        facts = {"dataset": settings.dataset, "sha256": team.share(data.sha256() if team.leads else "")}
+            world.say(f"warning: {repeated} held-out prompts are also in training rows")
+        facts = {"dataset": settings.dataset, "sha256": world.share(data.sha256() if world.leads else "")}
         counts = {"training_rows": order.training_rows, "held_out_rows": len(held_out)}
         counts |= {"held_out_rows_also_in_training": repeated, "rows_dropped": prompts.dropped}
 
         with Loop(model, facts | counts, curve="reward") as loop:
-            answering, flat = Answering(loop, settings, prompts, rewards), 0
+            rollouts, flat = Rollouts(loop, settings, prompts, rewards), 0
             loop.report(rows_dropped=prompts.dropped)
             if not loop.at.step:
-                _evaluate(answering, held_out, "_before")
+                _evaluate(rollouts, held_out, "_before")
             while loop.running():
-                flat = 0 if _step(answering, order) else flat + 1
+                flat = 0 if _step(rollouts, order) else flat + 1
                 if flat == _FLAT_STEPS:
-                    team.say(f"warning: for {flat} steps no answer scored better than another of its group")
+                    world.say(f"warning: for {flat} steps no answer scored better than another of its group")
                 if loop.evaluation_is_due:
-                    _evaluate(answering, held_out)
-            _evaluate(answering, held_out)
+                    _evaluate(rollouts, held_out)
+            _evaluate(rollouts, held_out)
 
 
-def policy(settings: Settings, team: Team) -> Model:
+def policy(settings: Settings, world: World) -> Model:
     """The model without dropout, which would train a different model from the one that answered."""
-    model = Model(settings, team)
+    model = Model(settings, world)
     for module in model.net.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
@@ -140,13 +140,13 @@ def _room(model: Model, settings: Settings) -> int:
     return min(settings.max_length, context - settings.max_new_tokens) if context else settings.max_length
 
 
-def _step(answering: Answering, order: Order) -> bool:
+def _step(rollouts: Rollouts, order: Order) -> bool:
     """Trains on one batch, and returns whether there was anything to learn."""
-    loop, settings, at = answering.loop, answering.settings, answering.loop.at
+    loop, settings, at = rollouts.loop, rollouts.settings, rollouts.loop.at
     if kept := at.carried:
         answers, metrics, done = [Answer(**one) for one in kept["answers"]], kept["metrics"], kept["updates"]
     else:
-        (answers, metrics), done = _sampled(answering, order), 0
+        (answers, metrics), done = _sampled(rollouts, order), 0
     loop.step(
         rows=0 if kept else settings.batch_size,
         tokens=sum(len(one.prompt) + len(one.tokens) for one in answers),
@@ -157,17 +157,17 @@ def _step(answering: Answering, order: Order) -> bool:
     return any(one.advantage for one in answers)
 
 
-def _sampled(answering: Answering, order: Order) -> tuple[list[Answer], dict[str, float]]:
-    settings, done = answering.settings, answering.loop.at.rows
-    asked = [answering.prompts[number] for number in order.batch(done, settings.batch_size)]
+def _sampled(rollouts: Rollouts, order: Order) -> tuple[list[Answer], dict[str, float]]:
+    settings, done = rollouts.settings, rollouts.loop.at.rows
+    asked = [rollouts.prompts[number] for number in order.batch(done, settings.batch_size)]
     keys = [(_TRAINING, done + number) for number in range(len(asked))]
-    groups = answering.groups(asked, keys, settings.group_size, settings.temperature)
+    groups = rollouts.groups(asked, keys, settings.group_size, settings.temperature)
     answers = [
         Answer(prompt.tokens.tolist(), one.tokens, advantage)
         for prompt, group in zip(asked, groups, strict=True)
         for one, advantage in zip(group, grpo_loss.advantages([one.reward for one in group]), strict=True)
     ]
-    scored, stops = [one for group in groups for one in group], stop_tokens(answering.loop.model)
+    scored, stops = [one for group in groups for one in group], stop_tokens(rollouts.loop.model)
     spreads = [grpo_loss.spread([one.reward for one in group]) for group in groups]
     metrics = _means(scored) | {
         "reward_std": fmean(spreads),
@@ -176,17 +176,17 @@ def _sampled(answering: Answering, order: Order) -> tuple[list[Answer], dict[str
         "answers_cut": fmean(one.tokens[-1] not in stops for one in scored),
         "entropy": sum(one.surprise for one in scored) / sum(len(one.tokens) for one in scored),
     }
-    return answers, {f"logged_{name}": value for name, value in answering.rewards.logged.items()} | metrics
+    return answers, {f"logged_{name}": value for name, value in rollouts.rewards.logged.items()} | metrics
 
 
-def _evaluate(answering: Answering, held_out: Sequence[int], suffix: str = "") -> None:
+def _evaluate(rollouts: Rollouts, held_out: Sequence[int], suffix: str = "") -> None:
     """Scores one answer to each prompt, drawn with the same random numbers every time."""
-    loop, settings = answering.loop, answering.settings
+    loop, settings = rollouts.loop, rollouts.settings
     at_once, scored, lines = settings.batch_size * settings.group_size, list[Scored](), []
     for start in range(0, len(held_out), at_once):
         numbers = held_out[start : start + at_once]
-        asked, keys = [answering.prompts[n] for n in numbers], [(_HELD_OUT, n) for n in numbers]
-        groups = answering.groups(asked, keys, 1, settings.eval_temperature)
+        asked, keys = [rollouts.prompts[n] for n in numbers], [(_HELD_OUT, n) for n in numbers]
+        groups = rollouts.groups(asked, keys, 1, settings.eval_temperature)
         for prompt, (one,) in zip(asked, groups, strict=True):
             scored.append(one)
             line = {"prompt": prompt.row.messages, "answer": one.text, "reward": one.reward}
@@ -194,8 +194,8 @@ def _evaluate(answering: Answering, held_out: Sequence[int], suffix: str = "") -
     means = _means(scored)
     loop.report(**{f"eval_{name}{suffix}": value for name, value in means.items()})
     shown = f"{means['reward']:.4f}; the first answer is {scored[0].text[:200]!r}"
-    loop.team.say(f"held-out reward after {loop.at.step} steps: {shown}")
-    if loop.team.leads:
+    loop.world.say(f"held-out reward after {loop.at.step} steps: {shown}")
+    if loop.world.leads:
         export.text(f"answers{suffix}.jsonl", "".join(lines))
 
 

@@ -45,11 +45,11 @@ def advantages(rewards: Sequence[float | None]) -> list[float]:
 
 def backward(loop: Loop, settings: GrpoSettings, answers: Sequence[Answer]) -> dict[str, float]:
     """Every process holds all answers. Fills in their `old` and `base`, and returns metrics."""
-    model, team = loop.model, loop.team
+    model, world = loop.model, loop.world
     count = sum(len(one.tokens) for one in answers)
     # Without the KL penalty, an answer with no advantage has no gradient.
-    hand = _passes([one for one in answers if one.advantage or settings.kl_weight], settings, team.size)
-    parts, clipped, kl = hand[team.rank], 0.0, 0.0
+    by_rank = _passes([one for one in answers if one.advantage or settings.kl_weight], settings, world.size)
+    parts, clipped, kl = by_rank[world.rank], 0.0, 0.0
     lacks_base = settings.kl_weight and any(one.base is None for one in answers)
     for part, rows in zip(parts, loop.own_passes([[a.example for a in part] for part in parts]), strict=True):
         lengths = [len(one.tokens) for one in part]
@@ -73,10 +73,10 @@ def backward(loop: Loop, settings: GrpoSettings, answers: Sequence[Answer]) -> d
         loop.backward(losses.sum() / count)
     if settings.updates_per_batch > 1:  # a resumed run may distribute them differently
         own = {one for part in parts for one in part}
-        for found in team.gather({n: (one.old, one.base) for n, one in enumerate(answers) if one in own}):
+        for found in world.gather({n: (one.old, one.base) for n, one in enumerate(answers) if one in own}):
             for number, (old, its_base) in found.items():
                 answers[number].old, answers[number].base = old, its_base
-    clipped, kl = team.sum(clipped, kl)
+    clipped, kl = world.sum(clipped, kl)
     return {"clipped": clipped / count} | ({"kl": kl / count} if settings.kl_weight else {})
 
 
@@ -86,5 +86,5 @@ def _passes(answers: Sequence[Answer], settings: GrpoSettings, processes: int) -
     groups = [list(group) for _, group in groupby(answers, lambda one: one.prompt)]
     pieces = [group[at : at + size] for group in groups for at in range(0, len(group), size)] or [[]]
     lengths = [sum(len(one.tokens) for one in piece) for piece in pieces]
-    hands = row_order.dealt(pieces, lengths, processes, settings.micro_batch_size // size)
-    return [[[one for piece in part for one in piece] for part in hand] for hand in hands]
+    by_rank = row_order.micro_batches(pieces, lengths, processes, settings.micro_batch_size // size)
+    return [[[one for piece in part for one in piece] for part in own] for own in by_rank]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from dayfly.data.rows import Row
 from dayfly.errors import UsageError
 from dayfly.trainer.recipes import transcripts
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.settings import folder
 
 _NAMED = 5
@@ -60,7 +60,7 @@ class Prompts:
 
 
 @contextlib.contextmanager
-def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, team: Team) -> Iterator[Prompts]:
+def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, world: World) -> Iterator[Prompts]:
     """Tokenizes the prompts. One that is too long is left out, since cutting it would change the question."""
     volume, over_long = folder("OUTPUT").parent, list[str]()
     with tempfile.TemporaryFile(dir=volume) as bodies, tempfile.TemporaryFile(dir=volume) as extents:
@@ -72,11 +72,11 @@ def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, team: Team) 
                 prompts.dropped, over_long = prompts.dropped + 1, [*over_long, Path(row.where).name][:_NAMED]
         bodies.flush()
         extents.flush()
-        if len(set(team.gather(prompts.rows))) > 1:
+        if len(set(world.gather(prompts.rows))) > 1:
             raise UsageError("the nodes read different datasets", "Give one that does not change.")
         if over_long:
             first = ", ".join(over_long)
-            team.say(f"prompts over {max_length} tokens: {prompts.dropped} are left out. The first: {first}")
+            world.say(f"prompts over {max_length} tokens: {prompts.dropped} are left out. The first: {first}")
         if prompts.rows < 2:
             what = f"fewer than 2 prompts fit in {max_length} tokens"
             raise UsageError(what, "Raise `recipe.max_length`, or add rows.")

@@ -28,7 +28,7 @@ class Sampler:
     ) -> None:
         self._model, self._base, self._temperature = model, model.net.get_base_model(), temperature
         self._prompts, (_, self._group, self._most) = prompts, chances.shape
-        device, rows = model.team.device, len(prompts) * self._group
+        device, rows = model.world.device, len(prompts) * self._group
         self._chances = torch.from_numpy(chances).flatten(0, 1).to(device)
         self._stops = stop_tokens(model)
         self._live, self._drawn = list(range(rows)), 0
@@ -44,7 +44,7 @@ class Sampler:
 
     def _first_logits(self) -> torch.Tensor:
         """Prompts are padded on the left, so that all answers start in one column."""
-        device, group = self._model.team.device, self._group
+        device, group = self._model.world.device, self._group
         lengths = torch.tensor([len(prompt) for prompt in self._prompts], device=device)
         self._width = width = int(lengths.max())
         positions = torch.arange(width + self._most, device=device) - (width - lengths)[:, None]
@@ -54,8 +54,8 @@ class Sampler:
 
     def _read_packed(self, positions: torch.Tensor) -> torch.Tensor:
         """As in training: no padding is computed, and a prefix that prompts share is computed once."""
-        rooms = [_Room(*self._positions.shape) for _ in range(self._base.config.num_hidden_layers)]
-        self._cache: Any = transformers.Cache(layers=[*rooms])
+        layers = [_CacheLayer(*self._positions.shape) for _ in range(self._base.config.num_hidden_layers)]
+        self._cache: Any = transformers.Cache(layers=[*layers])
         at_once, last = self._model.settings.micro_batch_size, []
         for start in range(0, len(self._prompts), at_once):
             # With a label after each token, `sources` tells where each is.
@@ -66,8 +66,8 @@ class Sampler:
             read: Any = transformers.DynamicCache()
             states = packed.run(self._base.base_model, cache=read, use_cache=True)
             last.append(states[0, grid[:, -1]])
-            for room, layer in zip(rooms, read.layers, strict=True):
-                room.fill(start * self._group, layer, grid.repeat_interleave(self._group, 0))
+            for layer, prefix in zip(layers, read.layers, strict=True):
+                layer.fill(start * self._group, prefix, grid.repeat_interleave(self._group, 0))
         logits: torch.Tensor = self._base.get_output_embeddings()(torch.cat(last))
         return logits
 
@@ -129,13 +129,13 @@ class Sampler:
             self._cache = None
         elif self._model.packs:
             to, of = self._positions.new_tensor([holes, movers])
-            for room in self._cache.layers:
-                room.keep(count, to, of)
+            for layer in self._cache.layers:
+                layer.keep(count, to, of)
         else:
             self._cache.reorder_cache(self._positions.new_tensor(kept))
 
 
-class _Room(DynamicLayer):  # type: ignore[misc]
+class _CacheLayer(DynamicLayer):  # type: ignore[misc]
     """A layer's preallocated keys and values. The cache in transformers copies them for each token."""
 
     is_initialized: bool

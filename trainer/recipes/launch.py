@@ -1,6 +1,6 @@
 """Starts a recipe: in this process if there is one device, and otherwise under torchrun.
 
-A recipe is a module with a `Settings` class and `train(settings, team)`.
+A recipe is a module with a `Settings` class and `train(settings, world)`.
 """
 
 import importlib
@@ -14,7 +14,7 @@ import torch
 
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import torchrun
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 
 _LESS_MEMORY = (
     "Lower `recipe.micro_batch_size` or `recipe.max_length`, or set `recipe.gradient_checkpointing: true`."
@@ -34,8 +34,8 @@ def main() -> None:
         if "TORCHELASTIC_RUN_ID" not in os.environ and (processes := _processes()) * nodes > 1:
             torchrun.start(processes, nodes, "dayfly.trainer.recipes", sys.argv[1])
         recipe = importlib.import_module(f"dayfly.trainer.recipes.{given['kind']}")
-        with Team.joined() as team:
-            recipe.train(recipe.Settings.of(given), team)
+        with World.joined() as world:
+            recipe.train(recipe.Settings.of(given), world)
     except torch.cuda.OutOfMemoryError as error:
         hint = f"{_LESS_MEMORY} {_LESS_MEMORY_IN[given['kind']]}"
         sys.exit(f"error: the GPU is out of memory: {str(error).partition('. If')[0]}\n{hint}")

@@ -39,21 +39,21 @@ class Stopped(Exception):
 class Loop:
     def __init__(self, model: Model, facts: Mapping[str, object], curve: str = "loss") -> None:
         """`facts` about the data go on the card. The metrics `curve` and `eval_<curve>` are plotted."""
-        self.model, self.team, self.settings = model, model.team, model.settings
+        self.model, self.world, self.settings = model, model.world, model.settings
         self._facts, self._curve = facts, curve
         self._optimizer = torch.optim.AdamW(model.weights.values(), weight_decay=0, fused=True)
         self._checkpoints = Checkpoints(model, self._optimizer)
-        checkpoints.seed(self.settings.seed, self.team)
+        checkpoints.seed(self.settings.seed, self.world)
         self.at, self._history = self._checkpoints.load() or (Position(), [])
         self.metrics: dict[str, float] = {}  # the newest of each
         for line in self._history:
             self.metrics |= json.loads(line)
         if self.at.step:
-            self.team.say(f"resuming after step {self.at.step}")
+            self.world.say(f"resuming after step {self.at.step}")
         position = {"step": self.at.step, "total_steps": self.settings.max_steps}
         self._publish(json.dumps(self.metrics | position | ({"restored": True} if self.metrics else {})))
-        self._random_state = checkpoints.random_state(self.team.device)
-        self._loss = torch.zeros((), device=self.team.device)
+        self._random_state = checkpoints.random_state(self.world.device)
+        self._loss = torch.zeros((), device=self.world.device)
         self._signalled, self._saved_step = False, self.at.step
         self._saved_at = self._said_at = self._began = time.monotonic()
 
@@ -68,17 +68,17 @@ class Loop:
             # Writing a whole model as well could cost the checkpoint its time to upload.
             if is_exported := kind is None or (kind is Stopped and self.settings.tuning == "lora"):
                 export.weights(self.model, self._facts, self.metrics | {"step": self.at.step})
-            if self.team.leads and self._history:
+            if self.world.leads and self._history:
                 export.history(self._history, self._curve)
             if kind in (None, Stopped):
-                self.team.wait()  # torchrun ends the leader once another has exited
+                self.world.wait()  # torchrun ends the leader once another has exited
             if kind is Stopped:
                 holders = "checkpoint and adapter.zip hold" if is_exported else "checkpoint holds"
                 if self._saved_step == self.at.step:
-                    self.team.say(f"stopped; the {holders} the weights after step {self.at.step}")
+                    self.world.say(f"stopped; the {holders} the weights after step {self.at.step}")
                 else:
-                    self.team.say(f"stopped after step {self.at.step}, of which there is no checkpoint")
-                self.team.wait()
+                    self.world.say(f"stopped after step {self.at.step}, of which there is no checkpoint")
+                self.world.wait()
                 sys.exit(STOPPED)
         finally:
             if kind is not Stopped:
@@ -87,7 +87,7 @@ class Loop:
     def running(self) -> bool:
         """Call it between steps. It saves when a save is due, and after the last step."""
         is_done = self.at.step >= self.settings.max_steps
-        if self.team.any(is_done or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds):
+        if self.world.any(is_done or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds):
             self.save()
         self._began = time.monotonic()
         return not is_done
@@ -100,14 +100,14 @@ class Loop:
 
     def heed_sigterm(self) -> None:
         """Leaves the `with` block if any process got SIGTERM. A step that is under way is abandoned."""
-        if self.team.any(self._signalled):
+        if self.world.any(self._signalled):
             raise Stopped
 
     def passes(self, batch: Sequence[Example]) -> Iterator[list[Example]]:
         """This process's part of a batch that all of them hold. A pass may be empty, but must still run."""
         lengths = [len(row.tokens) for row in batch]
-        hands = row_order.dealt(batch, lengths, self.team.size, self.settings.micro_batch_size)
-        return self.own_passes(hands[self.team.rank])
+        by_rank = row_order.micro_batches(batch, lengths, self.world.size, self.settings.micro_batch_size)
+        return self.own_passes(by_rank[self.world.rank])
 
     def own_passes(self, parts: Sequence[list[Example]]) -> Iterator[list[Example]]:
         """Every process must have the same number of passes. Gradients are exchanged in the last one."""
@@ -119,14 +119,14 @@ class Loop:
     def backward(self, share: torch.Tensor) -> None:
         """The shares of all passes of all processes add up to the step's loss."""
         self._loss += share.detach()
-        torch.autograd.backward(share * self.team.size)  # DDP and FSDP average
+        torch.autograd.backward(share * self.world.size)  # DDP and FSDP average
 
     def step(self, rows: int, tokens: int, **metrics: float) -> None:
         """Updates the weights. The counts and the metrics are totals over all processes."""
         at, steps = self.at, self.settings.max_steps
         norm = torch.nn.utils.clip_grad_norm_(self.model.weights.values(), 1.0)
         grad_norm = (norm.full_tensor() if hasattr(norm, "full_tensor") else norm).item()
-        (loss,) = self.team.sum(self._loss.item())
+        (loss,) = self.world.sum(self._loss.item())
         for name, value in (("loss", loss), ("gradient", grad_norm)):
             if not math.isfinite(value):
                 what = f"the {name} is {value} at step {at.step + 1}"
@@ -135,7 +135,7 @@ class Loop:
         self._optimizer.step()
         self._optimizer.zero_grad()
         self._loss.zero_()
-        self._random_state = checkpoints.random_state(self.team.device)
+        self._random_state = checkpoints.random_state(self.world.device)
         seconds, self._began = time.monotonic() - self._began, time.monotonic()
         at.step, at.rows, at.tokens = at.step + 1, at.rows + rows, at.tokens + tokens
         at.seconds += seconds
@@ -148,7 +148,7 @@ class Loop:
             self._said_at = self._began
             price = f"  ${cost:.3g} per million tokens" if cost else ""
             shown = f"{self._curve} {self.metrics[self._curve]:.4f}"
-            self.team.say(f"step {at.step}/{steps}  {shown}  {speed:,.0f} tokens/s{price}")
+            self.world.say(f"step {at.step}/{steps}  {shown}  {speed:,.0f} tokens/s{price}")
 
     def report(self, **metrics: float) -> None:
         """Reports metrics. They are shown live, kept in checkpoints, and stored in metrics.jsonl."""
@@ -157,7 +157,7 @@ class Loop:
         self._publish(self._history[-1])
 
     def _publish(self, line: str) -> None:
-        if self.team.leads:
+        if self.world.leads:
             with Path(os.environ["DAYFLY_METRICS_FILE"]).open("a") as file:
                 print(line, file=file)
 

@@ -13,7 +13,7 @@ import transformers
 
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import kernels, packing
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.packing import Example, Packed
 from dayfly.trainer.recipes.settings import Settings
 
@@ -26,22 +26,22 @@ _FILLER = Example(np.zeros(2, np.int32), np.array([False, True]))
 
 
 class Model:
-    def __init__(self, settings: Settings, team: Team) -> None:
-        self.settings, self.team = settings, team
-        self.dtype = _dtype(settings.precision, team.device)
-        self.sharded = settings.parallel == "fsdp" and team.size > 1
+    def __init__(self, settings: Settings, world: World) -> None:
+        self.settings, self.world = settings, world
+        self.dtype = _dtype(settings.precision, world.device)
+        self.sharded = settings.parallel == "fsdp" and world.size > 1
         is_lora = settings.tuning == "lora"
-        team.say(f"loading {settings.model} {_where(team, self.dtype, self.sharded)}")
+        world.say(f"loading {settings.model} {_where(world, self.dtype, self.sharded)}")
         torch.manual_seed(settings.seed)  # so every process starts with the same weights
         # Updates are too small for bf16 to hold, so weights that are trained stay in fp32.
-        self.tokenizer, base = _load(settings.model, self.dtype if is_lora else torch.float32, team)
+        self.tokenizer, base = _load(settings.model, self.dtype if is_lora else torch.float32, world)
         context = getattr(base.config.get_text_config(), "max_position_embeddings", None)
         self.max_length = min(settings.max_length, context or settings.max_length)
         self.packs = _packable(base.config)
         if self.packs:
             base.set_attn_implementation(packing.ATTENTION)
         else:
-            team.say(f"{base.config.model_type} models run on padded rows, which takes more time and memory")
+            world.say(f"{base.config.model_type} models run on padded rows, which takes more time and memory")
         if settings.gradient_checkpointing:
             if not base.supports_gradient_checkpointing:
                 what = f"{base.config.model_type} models have no gradient checkpointing"
@@ -58,7 +58,7 @@ class Model:
     def log_probabilities(self, rows: Sequence[Example], temperature: float = 1) -> torch.Tensor:
         """For the scored tokens, row after row. With no rows it still joins the collective calls."""
         given = rows or [_FILLER]
-        batch = (Packed if self.packs else _Padded)(given, self.team.device)
+        batch = (Packed if self.packs else _Padded)(given, self.world.device)
         found: torch.Tensor = self._scorer(batch, temperature)
         return found if rows else found[:0]
 
@@ -80,13 +80,13 @@ class Model:
                 self._scorer.reshard()
 
     def _spread(self, scorer: "_Scorer") -> Any:
-        if self.team.size == 1:
-            return scorer.to(self.team.device)
+        if self.world.size == 1:
+            return scorer.to(self.world.device)
         if not self.sharded:
             # An image's older torch lacks the function that replaces this one.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             return torch.nn.parallel.DistributedDataParallel(
-                scorer.to(self.team.device),
+                scorer.to(self.world.device),
                 broadcast_buffers=False,
                 init_sync=False,
                 gradient_as_bucket_view=True,
@@ -95,7 +95,7 @@ class Model:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-        mesh = init_device_mesh(self.team.device.type, (self.team.size,))
+        mesh = init_device_mesh(self.world.device.type, (self.world.size,))
         policy = MixedPrecisionPolicy(param_dtype=self.dtype, reduce_dtype=torch.float32)
         # One at a time, since each is moved to the GPU before it is divided.
         for module in [*scorer.modules()]:
@@ -136,30 +136,30 @@ def _dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if precision == "bf16" or (precision == "auto" and has_bf16) else torch.float32
 
 
-def _where(team: Team, dtype: torch.dtype, sharded: bool) -> str:
-    device = torch.cuda.get_device_name(team.device) if team.device.type == "cuda" else "the CPU"
+def _where(world: World, dtype: torch.dtype, sharded: bool) -> str:
+    device = torch.cuda.get_device_name(world.device) if world.device.type == "cuda" else "the CPU"
     text = f"on {device}, in {str(dtype).removeprefix('torch.')}"
-    if team.size > 1:
-        text += f", in {team.size} processes with {'FSDP' if sharded else 'DDP'}"
-    if team.device.type == "cpu" and int(os.environ.get("DAYFLY_GPU_COUNT", 0)) > 0:
+    if world.size > 1:
+        text += f", in {world.size} processes with {'FSDP' if sharded else 'DDP'}"
+    if world.device.type == "cpu" and int(os.environ.get("DAYFLY_GPU_COUNT", 0)) > 0:
         text += f"\nwarning: torch {torch.__version__} cannot use this machine's GPUs"
     return text
 
 
-def _load(model: str, dtype: torch.dtype, team: Team) -> tuple[Any, Any]:
+def _load(model: str, dtype: torch.dtype, world: World) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     name = os.path.expandvars(model)
-    if team.local_rank:
-        team.wait()  # for the first of each node to download it
+    if world.local_rank:
+        world.wait()  # for the first of each node to download it
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False)
     except (OSError, ValueError, ImportError) as error:
         hint = "Give a causal language model's name or folder. A gated one needs `secrets: [HF_TOKEN]`."
         raise DayflyError(f"cannot load {name}: {str(error).strip().splitlines()[0]}", hint) from None
-    if not team.local_rank:
-        team.wait()
-    team.wait()
+    if not world.local_rank:
+        world.wait()
+    world.wait()
     return tokenizer, base
 
 

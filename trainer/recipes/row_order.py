@@ -45,11 +45,13 @@ def _shuffled(number: int, count: int, key: str) -> int:
             return number
 
 
-def dealt(rows: Sequence[T], lengths: Sequence[int], processes: int, most: int) -> list[list[list[T]]]:
+def micro_batches(
+    rows: Sequence[T], lengths: Sequence[int], processes: int, most: int
+) -> list[list[list[T]]]:
     """The passes of each process: equally many, of at most `most` rows, and about even in tokens."""
     passes = -(-len(rows) // (processes * most))
-    hands: list[list[T]] = [[] for _ in range(processes * passes)]
+    batches: list[list[T]] = [[] for _ in range(processes * passes)]
     for turn, number in enumerate(sorted(range(len(rows)), key=lambda number: -lengths[number])):
-        is_back, at = divmod(turn % (2 * len(hands)), len(hands))
-        hands[-1 - at if is_back else at].append(rows[number])
-    return [hands[rank::processes] for rank in range(processes)]
+        is_back, at = divmod(turn % (2 * len(batches)), len(batches))
+        batches[-1 - at if is_back else at].append(rows[number])
+    return [batches[rank::processes] for rank in range(processes)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dayfly.data.dataset import Dataset
-from dayfly.trainer.recipes.distributed import Team
+from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.examples import Examples, tokenized
 from dayfly.trainer.recipes.loop import Loop
 from dayfly.trainer.recipes.model import Model
@@ -11,19 +11,19 @@ from dayfly.trainer.recipes.row_order import Order
 from dayfly.trainer.recipes.settings import Settings as Settings
 
 
-def train(settings: Settings, team: Team) -> None:
-    model, data = Model(settings, team), Dataset.of(settings)
-    with tokenized(data.rows(), model.tokenizer, model.max_length, team) as examples:
+def train(settings: Settings, world: World) -> None:
+    model, data = Model(settings, world), Dataset.of(settings)
+    with tokenized(data.rows(), model.tokenizer, model.max_length, world) as examples:
         tally = examples.tally
         order = Order(tally.rows, settings.eval_fraction, settings.seed)
         held_out, epochs = order.held_out, settings.max_steps * settings.batch_size / order.training_rows
         trained = sum(weight.numel() for weight in model.weights.values())
-        team.say(
+        world.say(
             f"{order.training_rows:,} training rows, {len(held_out):,} held out; "
             f"training {trained:,} weights for {epochs:.3g} epochs"
         )
         over_long = {"rows_cut": tally.cut, "rows_dropped": tally.dropped}
-        facts = {"dataset": settings.dataset, "sha256": team.share(data.sha256() if team.leads else "")}
+        facts = {"dataset": settings.dataset, "sha256": world.share(data.sha256() if world.leads else "")}
         counts = {"training_rows": order.training_rows, "held_out_rows": len(held_out), **over_long}
 
         with Loop(model, facts | counts) as loop:
@@ -47,6 +47,6 @@ def held_out_loss(loop: Loop, examples: Examples, held_out: Sequence[int]) -> fl
         for rows in loop.passes([examples[number] for number in held_out]):
             found = loop.model.log_probabilities(rows)
             total, labels = total - found.sum().item(), labels + len(found)
-    total, count = loop.team.sum(total, labels)
-    loop.team.say(f"held-out loss after {loop.at.step} steps: {total / count:.4f}")
+    total, count = loop.world.sum(total, labels)
+    loop.world.say(f"held-out loss after {loop.at.step} steps: {total / count:.4f}")
     return total / count

@@ -103,19 +103,26 @@ class Fit:
         by_size = sorted(GPUS, key=lambda name: GPUS[name].vram_gb)
         any_card = ((name, count) for count in _COUNTS for name in by_size if not self.objection(name, count))
         shape = listed[0] if listed else next(any_card, None)
-        return shape and f"{shape[0]}{f':{shape[1]}' * (shape[1] > 1)}"
+        if shape is None:
+            return None
+        name, count = shape
+        return f"{name}:{count}" if count > 1 else name
 
     def _changes(self, name: str, count: int) -> Iterator[dict[str, object]]:
         """Settings with which that GPU would do. Those that leave the result as it is come first."""
         recipe, total = self.recipe, count * self.spec.nodes
         samples = isinstance(recipe, Grpo)
         steps: list[tuple[str, object]] = [("batch_size", max(total, recipe.batch_size))]
-        steps += [("gradient_checkpointing", True), *[("parallel", "fsdp")] * (total > 1 and not samples)]
+        steps.append(("gradient_checkpointing", True))
+        if total > 1 and not samples:
+            steps.append(("parallel", "fsdp"))
         most = found.rows if (found := self.estimate(count)) else 1
         steps += [("micro_batch_size", rows) for rows in (16, 8, 4, 2, 1) if rows < most]
         fewer = (total * rows for rows in (16, 8, 4, 2, 1) if samples and total * rows < recipe.batch_size)
         steps += [("batch_size", rows) for rows in fewer]  # all of a step's answers are drawn at once
-        steps += [("precision", "bf16")] * (recipe.precision == "fp32") + [("tuning", "lora")]
+        if recipe.precision == "fp32":
+            steps.append(("precision", "bf16"))
+        steps.append(("tuning", "lora"))
         steps += [
             ("max_length", length) for length in (8192, 4096, 2048, 1024, 512) if length < recipe.max_length
         ]

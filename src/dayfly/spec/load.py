@@ -13,7 +13,7 @@ from dayfly.spec.document import Document
 from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.policy import Policy, PolicySource, Rules, policy_files
 from dayfly.spec.text import folded, nearest_file
-from dayfly.spec.validation import validated
+from dayfly.spec.validation_errors import validated
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 _SOME_RULES = "A policy has rules like `max_price: 5`. To have none, delete the file."

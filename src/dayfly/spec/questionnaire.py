@@ -12,7 +12,7 @@ from dayfly.spec import document as documents
 from dayfly.spec.document import Document
 from dayfly.spec.section import Section, descriptions, with_folded_keys
 from dayfly.spec.text import folded
-from dayfly.spec.validation import validated
+from dayfly.spec.validation_errors import validated
 
 NAME = "dayfly-providers.yaml"
 NAMES = tuple(NAME.replace("yaml", kind) for kind in ("yaml", "yml", "toml", "json"))

@@ -12,7 +12,7 @@ from dayfly.record import bench
 from dayfly.record.bench import Readings, Recovery, Workload
 from dayfly.record.run_record import attempt_key
 from dayfly.spec.model import JobSpec
-from dayfly.trainer.agent.bench import hardware, trail
+from dayfly.trainer.agent.bench import hardware, step_times
 from dayfly.trainer.agent.retries import Retries
 from dayfly.trainer.agent.stops import RECLAIMED, Stop, Stops
 from dayfly.trainer.agent.telemetry.journal import Journal
@@ -32,7 +32,7 @@ class BenchRecorder:
         self.record, self.request, self.machine = stops.record, stops.request, stops.machine
         self.journal, self.stops = journal, stops
         self.spec, self.settings = spec, spec.bench
-        self.trail, self.gauge = trail.Trail(spec.bench.warmup, bool(spec.recipe)), hardware.Gauge()
+        self.steps, self.gauge = step_times.StepTimes(spec.bench.warmup, bool(spec.recipe)), hardware.Gauge()
         self._found: dict[str, Any] = {"software": {}, "missing": {}, "workloads": []}
         self._done, self._follower = threading.Event(), threading.Thread(target=self._follow, daemon=True)
         self._forced_at: datetime | None = None
@@ -102,13 +102,13 @@ class BenchRecorder:
                 read = file.seek(0 if self.machine.metrics.stat().st_size < read else read)
                 while (line := file.readline(2**16)).endswith(b"\n") or len(line) == 2**16:
                     read += len(line)
-                    self.trail.see(line, now.timestamp())
+                    self.steps.see(line, now.timestamp())
             if not is_last and not self.stops.current() and (stop := self._due(now)):
                 self._forced_at = now if stop is _FORCED else None
                 self.stops.notice(stop)
 
     def _due(self, now: datetime) -> Stop | None:
-        steps, interrupts = self.trail, self.settings.kind == "interrupt"
+        steps, interrupts = self.steps, self.settings.kind == "interrupt"
         if self._reclaimed:
             return _RECOVERED if steps.first else None
         if self.spec.is_built_in_bench:  # halfway between two saves, where a reclaim falls on average
@@ -138,9 +138,9 @@ class BenchRecorder:
                     self._found[key] = self._found[key] | value if key in ("software", "missing") else value
 
     def _readings(self) -> Readings:
-        found, first = dict(self._found), self.trail.first
+        found, first = dict(self._found), self.steps.first
         # Ours report their first step, whatever they skip later.
-        stride = 1 if self.spec.is_built_in_bench or self.spec.recipe else self.trail.stride
+        stride = 1 if self.spec.is_built_in_bench or self.spec.recipe else self.steps.stride
         if first:
             found["first_step_at"] = datetime.fromtimestamp(first.at, self.stops.now().tzinfo)
         if self._reclaimed:
@@ -148,13 +148,13 @@ class BenchRecorder:
         elif not self.spec.is_built_in_bench:
             found["workloads"] = [self._workload()]
         if self._forced_at:
-            found |= {"forced_at": self._forced_at, "trail": self.trail.thinned(), "stride": stride or 1}
+            found |= {"forced_at": self._forced_at, "trail": self.steps.thinned(), "stride": stride or 1}
         return Readings.model_validate(found)
 
-    def _recovery(self, earlier: Readings, first: trail.Point) -> Recovery:
+    def _recovery(self, earlier: Readings, first: step_times.Point) -> Recovery:
         assert earlier.forced_at
         resumed_after = first.step - earlier.stride
-        steps, seconds = trail.lost(earlier.trail, resumed_after) if earlier.trail else (None, None)
+        steps, seconds = step_times.lost(earlier.trail, resumed_after) if earlier.trail else (None, None)
         interval = self.spec.recipe.checkpoint_seconds if self.spec.recipe else None
         return Recovery(
             seconds=max(first.at - earlier.forced_at.timestamp(), 0),
@@ -165,13 +165,13 @@ class BenchRecorder:
 
     def _workload(self) -> Workload:
         recipe, settings, missing = self.spec.recipe, self.settings, self._found["missing"]
-        spans = self.trail.spans(settings.repeats)
+        spans = self.steps.spans(settings.repeats)
         per_step = settings.samples_per_step or (recipe.batch_size if recipe else None)
-        steps, samples = trail.rates(spans, per_step)
-        if not self.trail.first:
+        steps, samples = step_times.rates(spans, per_step)
+        if not self.steps.first:
             missing["steps_per_second"] = "the job wrote no `step` to $DAYFLY_METRICS_FILE"
         elif not spans:
-            least = f"{trail.SHORTEST_REPEAT} s"
+            least = f"{step_times.SHORTEST_REPEAT} s"
             missing["steps_per_second"] = f"under {least} of steps came after the warm-up (bench.warmup)"
         elif not samples:
             missing["samples_per_second"] = "the job reports no `samples`; or set bench.samples_per_step"
@@ -183,6 +183,6 @@ class BenchRecorder:
             "settings": {key: str(value)[-300:] for key, value in same.items()},
             "steps_per_second": steps,
             "samples_per_second": samples,
-            "samples_per_epoch": settings.samples_per_epoch or int(self.trail.samples_per_epoch or 0) or None,
+            "samples_per_epoch": settings.samples_per_epoch or int(self.steps.samples_per_epoch or 0) or None,
         }
         return Workload.model_validate(found | load)

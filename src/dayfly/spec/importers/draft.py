@@ -10,7 +10,7 @@ from dayfly.spec.document import Document
 from dayfly.spec.importers.source import Node, Source
 from dayfly.spec.model import JobSpec
 from dayfly.spec.units import parse_usd
-from dayfly.spec.validation import validated
+from dayfly.spec.validation_errors import validated
 
 _ORDER = (
     "name provider placement regions gpu market nodes disk python image limits workdir inputs env secrets"

@@ -20,7 +20,7 @@ class Point:
     samples: float | None = None  # so far
 
 
-class Trail:
+class StepTimes:
     def __init__(self, warmup: int, announces: bool = False) -> None:
         """`announces`: the job's first line says where it starts, before it has made a step."""
         self.warmup, self.announces = warmup, announces
