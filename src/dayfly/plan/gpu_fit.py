@@ -90,7 +90,7 @@ class Fit:
         hints = [f"`gpu: {other}` fits."] if other else []
         if change:
             settings = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in change.items())
-            hints.append(f"{name}{f':{count}' * (count > 1)} would do with {settings} in `recipe`.")
+            hints.append(f"{_label(name, count)} would do with {settings} in `recipe`.")
         if not other and (larger := self._sharded()):
             hints.append(larger)
         if (needed := self.needs_gb(count)) and needed > GPUS[name].vram_gb and not self.recipe.vram:
@@ -103,10 +103,7 @@ class Fit:
         by_size = sorted(GPUS, key=lambda name: GPUS[name].vram_gb)
         any_card = ((name, count) for count in _COUNTS for name in by_size if not self.objection(name, count))
         shape = listed[0] if listed else next(any_card, None)
-        if shape is None:
-            return None
-        name, count = shape
-        return f"{name}:{count}" if count > 1 else name
+        return _label(*shape) if shape else None
 
     def _changes(self, name: str, count: int) -> Iterator[dict[str, object]]:
         """Settings with which that GPU would do. Those that leave the result as it is come first."""
@@ -149,3 +146,7 @@ class Fit:
         return (
             None if self.recipe.vram else "It needs more `nodes` with `parallel: fsdp`, or a smaller model."
         )
+
+
+def _label(name: str, count: int) -> str:
+    return f"{name}:{count}" if count > 1 else name

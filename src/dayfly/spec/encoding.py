@@ -11,8 +11,17 @@ WINDOWS_1252 = "cp1252"
 _ACCEPTED = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS_1252)
 # chardet must know the rivals too, or it takes them for Windows-1252. Files in them are refused.
 _RIVALS = (
-    *("big5hkscs", "cp932", "cp949", "gb18030"),
-    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "koi8-r", "mac-roman"),
+    "big5hkscs",
+    "cp932",
+    "cp949",
+    "gb18030",
+    "cp1250",
+    "cp1251",
+    "cp1253",
+    "cp1254",
+    "cp1255",
+    "koi8-r",
+    "mac-roman",
 )
 # A few words fit several code pages, so Windows-1252 need only come this close to the best guess.
 # Any lower, and whole datasets in Windows-1250 or Windows-1254 pass for it.
