@@ -1,4 +1,4 @@
-"""Loads the model, adds its adapter, distributes it over the processes and computes log-probabilities."""
+"""Adds the model's adapter, distributes it over the processes and computes log-probabilities."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from dayfly.errors import DayflyError
-from dayfly.trainer.recipes import kernels, packing
+from dayfly.trainer.recipes import kernels, loading, packing
 from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.packing import Example, Packed
 from dayfly.trainer.recipes.settings import Settings
@@ -34,7 +34,7 @@ class Model:
         world.say(f"loading {settings.model} {_where(world, self.dtype, self.sharded)}")
         torch.manual_seed(settings.seed)  # so every process starts with the same weights
         # Updates are too small for bf16 to hold, so weights that are trained stay in fp32.
-        self.tokenizer, base = _load(settings.model, self.dtype if is_lora else torch.float32, world)
+        self.tokenizer, base = loading.load(settings.model, self.dtype if is_lora else torch.float32, world)
         context = getattr(base.config.get_text_config(), "max_position_embeddings", None)
         self.max_length = min(settings.max_length, context or settings.max_length)
         self.packs = _packable(base.config)
@@ -144,23 +144,6 @@ def _where(world: World, dtype: torch.dtype, sharded: bool) -> str:
     if world.device.type == "cpu" and int(os.environ.get("DAYFLY_GPU_COUNT", 0)) > 0:
         text += f"\nwarning: torch {torch.__version__} cannot use this machine's GPUs"
     return text
-
-
-def _load(model: str, dtype: torch.dtype, world: World) -> tuple[Any, Any]:
-    transformers.logging.disable_progress_bar()
-    name = os.path.expandvars(model)
-    if world.local_rank:
-        world.wait()  # for the first of each node to download it
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False)
-    except (OSError, ValueError, ImportError) as error:
-        hint = "Give a causal language model's name or folder. A gated one needs `secrets: [HF_TOKEN]`."
-        raise DayflyError(f"cannot load {name}: {str(error).strip().splitlines()[0]}", hint) from None
-    if not world.local_rank:
-        world.wait()
-    world.wait()
-    return tokenizer, base
 
 
 def _packable(config: Any) -> bool:
