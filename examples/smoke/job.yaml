@@ -4,9 +4,9 @@ gpu: 16GB+
 limits:
   price: 2.00
   budget: 0.60
-  duration: 20m
+  duration: 30m
   attempts: 1
 secrets: [SMOKE_SECRET]
 run: |
   echo "the secret is $SMOKE_SECRET"
-  nvidia-smi -L | tee "$DAYFLY_OUTPUT_DIR/gpus.txt"
+  python probe.py

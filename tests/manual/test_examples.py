@@ -21,7 +21,7 @@ RUN_BY = {
     "gitlab": "tests/clouds/github/test_files.py",
     "grpo": "benchmarks/grpo.py",
     "quickstart": "tests/recipes/test_sft.py",
-    "smoke": "tests/clouds/aws/test_examples.py",
+    "smoke": "tests/clouds/smoke.py",
 }
 
 

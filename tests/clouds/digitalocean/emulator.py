@@ -34,6 +34,7 @@ class DigitalOcean:
         self.api.route("GET", "account", "account:read", self._account)
         self.api.route("GET", "actions", "actions:read", self._actions)
         self.api.route("GET", "sizes", "sizes:read regions:read", self._sizes)
+        self.api.route("GET", "regions", "regions:read", self._regions)
         self.api.route("GET", "images/{id}", "image:read", self._image)
         self.api.route("GET", "vpcs/{id}", "vpc:read", self._vpc)
 
@@ -81,6 +82,12 @@ class DigitalOcean:
 
     def _sizes(self, request):
         return self.api.page(request, "sizes", self.sizes.values())
+
+    def _regions(self, request):
+        features = ["backups", "ipv6", "metadata", "install_agent", "storage", "image_transfer"]
+        return self.api.page(
+            request, "regions", ({"slug": one, "features": features} for one in sizes.REGIONS)
+        )
 
     def _image(self, request, id):
         found(dict.fromkeys(self.images), id)

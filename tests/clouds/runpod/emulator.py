@@ -237,7 +237,7 @@ class RunPod:
         return {"gpus": gpus}
 
     def _balance(self, request, owner):
-        return {"balanceAmount": self.balance, "billingMode": "PREPAID"}
+        return {"balanceAmount": self.balance - float(self.meter.total()), "billingMode": "PREPAID"}
 
     def _list(self, request, owner):
         """Unknown query parameters, such as `name`, are ignored."""

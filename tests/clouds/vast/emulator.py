@@ -203,7 +203,8 @@ class Vast:
         raise error(404 if handler == self._search else 401, "auth_error", "Invalid user key")
 
     def _user(self, request, account):
-        return {"id": account, "balance": 0, "credit": self.credit, "api_key": "the-accounts-first-key"}
+        credit = self.credit - float(self.meter.total())
+        return {"id": account, "balance": 0, "credit": credit, "api_key": "the-accounts-first-key"}
 
     def _search(self, request, account):
         if self.search_rows_left <= 0:

@@ -27,7 +27,11 @@ class Verda:
         self.scripts, self.keys, self.events = {}, {}, []
         self.shop, self.volumes, self.instances = Shop(self.front), Volumes(self), Instances(self)
         route = self.front.route
-        route("GET", "balance", lambda _: {"amount": float(self.balance), "currency": self.currency})
+        route(
+            "GET",
+            "balance",
+            lambda _: {"amount": float(self.balance - self.meter.total()), "currency": self.currency},
+        )
         route("GET", "journal", lambda request: paged(request, self.events[::-1]))
         route("GET", "journal/compute/{id}", self._journal)
         route("GET", "scripts", self._scripts)

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.clouds import smoke
+from tests.clouds.kit.plugin import on_path
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_the_smoke_test_passes_and_leaves_an_empty_team(booter, cloud, job, tmp_path):
+    cloud.booter = booter
+    with on_path(cloud.plugin, tmp_path / "plugins"):
+        smoke.assert_passed(smoke.run("digitalocean", job), "digitalocean", cloud)
+    assert cloud.contents() == {}
