@@ -29,11 +29,14 @@ from dayfly.record import formats, stores
 from dayfly.record.run_record import RunRecord
 from dayfly.stacks.attempts import status
 from dayfly.stacks.attempts.inventory import inventory_of, poll_seconds
+from dayfly.stacks.commands.recover import Recovery
+from dayfly.stacks.reporter import Reporter
+from dayfly.stacks.runs.loop import Lifecycle
 
 JOB = Path(__file__).with_name("job.yaml")
 QUICKSTART = JOB.parent.parent / "quickstart" / "job.yaml"
 PARTS = ("machine", "kept", "image", "quickstart")
-TOTAL_USD, RUN_USD, HOURLY_USD = Decimal("0.95"), Decimal("0.60"), Decimal(2)
+TOTAL_USD, RUN_USD, HOURLY_USD = Decimal("0.90"), Decimal("0.60"), Decimal(2)
 END_SECONDS = 900  # GPU machines take minutes to go after their bill has ended
 PROBES = {
     "gpu": "the job sees a GPU",
@@ -97,7 +100,7 @@ class Smoke:
     def machine(self) -> None:
         with self._run(JOB) as record:
             self._assume("launched", record)
-            if self._ends_itself(record, "gone"):
+            if self._ends_itself(record):
                 self._assume("ended", record)
         if not self._succeeded(record):
             return
@@ -113,7 +116,7 @@ class Smoke:
 
     def kept(self) -> None:
         with self._run(JOB, "--set", "run=python probe.py crash") as record:
-            self._ends_itself(record, "kept")
+            self._ends_itself(record, may_keep=True)
             receipt, said = dayfly("destroy", record.run_id)
             is_kept = bool(receipt) and [one["kept"] for one in receipt["leftovers"]] == [True]
             if self.report.add(
@@ -121,6 +124,9 @@ class Smoke:
             ):
                 self._assume("kept", record)
                 usd = TOTAL_USD - self.most - Decimal(receipt["cost"]["max_usd"])
+                usd -= max(one.staging_usd for one in Recovery(Lifecycle(record, Reporter())).offers())
+                if usd <= 0:
+                    raise Stop("too little of the dollar is left for `recover`")
                 _, said = dayfly("recover", record.run_id, "--yes", seconds=float(usd / HOURLY_USD * 3600))
                 is_back = self._artifact(record, "model") == "weights"
                 if self.report.add("`recover` stores its output", is_back, "" if is_back else said):
@@ -128,13 +134,13 @@ class Smoke:
 
     def image(self) -> None:
         with self._run(JOB, "--set", f"image={self.image_name}", "--set", "run=nvidia-smi -L") as record:
-            self._ends_itself(record, "gone")
+            self._ends_itself(record)
         if self._succeeded(record):
             self.report.add("a job in an `image` sees the GPU", "GPU 0" in self._log(record))
 
     def quickstart(self) -> None:
         with self._run(QUICKSTART, "--gpu", "16GB+", "--set", "recipe.max_steps=3") as record:
-            self._ends_itself(record, "gone")
+            self._ends_itself(record)
         if self._succeeded(record):
             log, metrics = self._log(record), record.state().attempts[-1].result.metrics
             loading = next((line for line in log.splitlines() if "loading " in line), "")
@@ -145,6 +151,8 @@ class Smoke:
     def _job(self, file: Path, *changes: str) -> list[object]:
         limits = {"budget": min(RUN_USD, TOTAL_USD - self.most), "price": HOURLY_USD, "attempts": 1}
         sets = (word for name, value in limits.items() for word in ("--set", f"limits.{name}={value}"))
+        if self.provider == "vast":  # no budget counts its downloads
+            changes += ("--set", "options.vast.bandwidth_price=0.005")
         return [file, "--provider", self.provider, *changes, *self.flags, *sets]
 
     @contextlib.contextmanager
@@ -184,23 +192,22 @@ class Smoke:
         left = names & {one.name for one in found}
         return not left, ", ".join(left)
 
-    def _ends_itself(self, record: RunRecord, wanted: str) -> bool:
+    def _ends_itself(self, record: RunRecord, may_keep: bool = False) -> bool:
         """Only looks, so that nothing but the machine is there to end its bill."""
-        request, give_up = record.requests()[-1], record.requests()[-1].deadline.timestamp()
+        request = record.requests()[-1]
+        give_up = request.deadline.timestamp()
         while True:
             state, seen = status.observe(record)
             if state.attempts[-1].result:
                 give_up = min(give_up, time.time() + END_SECONDS)
-            has_ended = seen is None or seen.state in ("gone", "kept") or seen.ended_at is not None
-            if seen is None or seen.state in ("gone", wanted) or time.time() > give_up:
-                break
-            if has_ended and wanted == "kept":  # a container cannot tag itself
-                break
+            is_only_volume = (
+                seen and seen.state in ("stopped", "kept") and (seen.ended_at or not seen.started_at)
+            )
+            if seen is None or seen.state == "gone" or (may_keep and is_only_volume):
+                return bool(self.report.add("the machine ends its own bill", True))
+            if time.time() > give_up:
+                return bool(self.report.add("the machine ends its own bill", False, f"it is {seen.state}"))
             time.sleep(min(poll_seconds(request), 3))
-        holds = seen is None or seen.state == "gone" or (has_ended and wanted == "kept")
-        return bool(
-            self.report.add("the machine ends its own bill", holds, "" if holds else f"it is {seen.state}")
-        )
 
     def _succeeded(self, record: RunRecord) -> bool:
         receipt, _ = dayfly("status", record.run_id)

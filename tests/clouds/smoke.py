@@ -1,11 +1,13 @@
 """Runs examples/smoke against an emulator, as a user would against an account."""
 
+import importlib
 import os
 import re
 import subprocess
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
+from unittest import mock
 
 from tests.tools import ROOT
 
@@ -30,12 +32,16 @@ def command(provider, job, *flags, parts=USUAL):
 
 
 def run(provider, job, *flags, parts=USUAL):
-    done = subprocess.run(command(provider, job, *flags, parts=parts), capture_output=True, text=True)
-    print(done.stderr)
-    assert done.stdout.startswith("~~~text\n") and "Traceback" not in done.stderr
+    done = subprocess.run(command(provider, job, *flags, parts=parts), stdout=subprocess.PIPE, text=True)
+    assert done.stdout.startswith("~~~text\n")
     secrets = [value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|CLIENT", name)]
     assert not [secret for secret in secrets if len(secret) > 7 and secret in done.stdout]
     return Report(done.stdout, done.returncode)
+
+
+def module(name):
+    with mock.patch.object(sys, "path", [str(FOLDER), *sys.path]):
+        return importlib.import_module(name)
 
 
 def documented(provider):

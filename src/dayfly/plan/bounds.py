@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from dayfly.market.cost import GB
 from dayfly.plan.attempt_end import BOOT_LIMIT, MachineStatus, machine_of
@@ -119,6 +120,9 @@ def shortest(attempt: Attempt, end: End) -> tuple[Attempt, End]:
         start = ended_at
     if attempt.heartbeat and attempt.heartbeat.phase == "staging" and not began_at:
         attempt = replace(attempt, heartbeat=None)  # its inputs may not have been sent
+    if attempt.request.recovers is not None:  # the size of a kept volume's copy is only known at its most
+        offer = attempt.request.offer.model_copy(update={"staging_usd": Decimal(0)})
+        attempt = replace(attempt, request=attempt.request.model_copy(update={"offer": offer}))
     machine = end.machine.model_copy(update={"started_at": start})
     times = {"machine": machine, "ended_at": ended_at, "removed_at": _last([ended_at, end.seen.left_at])}
     return attempt, end.model_copy(update=times)

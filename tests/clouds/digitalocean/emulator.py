@@ -27,6 +27,7 @@ class DigitalOcean:
         self.guest_env = {}
         self.sizes, self.images = sizes.listing(), set(sizes.IMAGES)
         self.actions = []
+        self.region_features = ["backups", "ipv6", "metadata", "install_agent", "storage", "image_transfer"]
         self.vpcs = {}  # id: region
         self.buckets = {}  # name: the settings that MinIO cannot hold
         self.droplets, self.volumes, self.tags = Droplets(self), Volumes(self), Tags(self)
@@ -84,7 +85,7 @@ class DigitalOcean:
         return self.api.page(request, "sizes", self.sizes.values())
 
     def _regions(self, request):
-        features = ["backups", "ipv6", "metadata", "install_agent", "storage", "image_transfer"]
+        features = self.region_features
         return self.api.page(
             request, "regions", ({"slug": one, "features": features} for one in sizes.REGIONS)
         )

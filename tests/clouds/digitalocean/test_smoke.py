@@ -11,3 +11,9 @@ def test_the_smoke_test_passes_and_leaves_an_empty_team(booter, cloud, job, tmp_
     with on_path(cloud.plugin, tmp_path / "plugins"):
         smoke.assert_passed(smoke.run("digitalocean", job), "digitalocean", cloud)
     assert cloud.contents() == {}
+
+
+def test_it_finds_a_region_without_volumes(cloud):
+    cloud.region_features.remove("storage")
+    holds, evidence = smoke.module("vendors").volumes_everywhere(None)
+    assert holds is False and "tor1" in evidence

@@ -6,8 +6,17 @@ from decimal import Decimal
 import pytest
 
 from dayfly.errors import StillBillingError
+from dayfly.record.formats import Heartbeat, Result
+from dayfly.record.run_record import HEARTBEAT, RESULT, attempt_key
 from dayfly.stacks.commands.recover import Recovery
-from tests.clouds.kept_containers import KeptContainer, assert_kept, kept_run, report
+from dayfly.stacks.reporter import Clock
+from tests.clouds.kept_containers import (
+    KeptContainer,
+    assert_kept,
+    kept_run,
+    report,
+    start_recovery_and_go_away,
+)
 
 pytestmark = pytest.mark.usefixtures("skipping_clock")
 
@@ -42,6 +51,17 @@ def test_a_recovery_stays_in_the_jobs_regions_and_its_price_has_the_copy(cloud, 
     offers = Recovery(run.lifecycle()).offers()
     assert {(offer.region, offer.market, offer.gpu_count) for offer in offers} == {("US", "on-demand", 1)}
     assert offers[0].staging_usd == 10 * (Decimal(str(cloud.only().ask["inet_up_cost"])) + Decimal("0.02"))
+
+
+def test_the_price_of_a_copy_is_only_an_upper_bound_on_the_receipt(cloud, rehearse):
+    run = kept_run(rehearse)
+    start_recovery_and_go_away(run)
+    recovery = run.record.requests()[-1]
+    run.record.write(attempt_key(recovery.attempt_id, HEARTBEAT), Heartbeat(at=Clock().now(), phase="saving"))
+    done = Result(status="succeeded", finished_at=Clock().now())
+    run.record.write(attempt_key(recovery.attempt_id, RESULT), done)
+    least, most = run.destroy(discard=True).cost.bounds
+    assert least <= cloud.meter.total() + Decimal("0.001") < recovery.offer.staging_usd < most
 
 
 @pytest.mark.parametrize("fault", ["the copy is refused", "the host is broken"])
