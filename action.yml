@@ -65,14 +65,14 @@ runs:
         python-version: "3.11"
         update-environment: false
 
-    - name: Install dayfly
+    - id: find
+      name: Find dayfly
       shell: bash
       env:
         INPUT_PYTHON: ${{ steps.python.outputs.python-path }}
         INPUT_SOURCE: ${{ github.action_path }}
         INPUT_EXTRAS: ${{ inputs.extras }}
       run: |
-        root=$RUNNER_TEMP/dayfly
         read -rd '' -a names <<<"${INPUT_EXTRAS//,/ }" || true
         extras=$(IFS=,; echo "${names[*]}")
         if [[ ! $extras =~ ^[a-z,]*$ ]]; then
@@ -80,15 +80,47 @@ runs:
           exit 2
         fi
         # Never by name: no package index has dayfly. The copy that `dayfly init` makes holds a wheel.
-        source=$INPUT_SOURCE
-        for wheel in "$INPUT_SOURCE"/dayfly-*.whl; do
-          if [[ -f $wheel ]]; then source=$wheel; fi
+        cd "$INPUT_SOURCE"
+        source=$PWD files=(pyproject.toml src/dayfly)
+        for wheel in dayfly-*.whl; do
+          if [[ -f $wheel ]]; then source=$PWD/$wheel files=("$wheel"); fi
         done
-        if [[ ! -e $root/installed-$extras ]]; then
-          "$INPUT_PYTHON" -Im venv --without-pip "$root/env"
+        digest=$({
+          echo "$RUNNER_OS $RUNNER_ARCH $INPUT_PYTHON $extras"
+          find -L action.yml constraints.txt "${files[@]}" -type f ! -name '*.pyc' -exec sha256sum {} + | sort
+        } | sha256sum)
+        root=$RUNNER_TEMP/dayfly/${digest:0:32}
+        {
+          echo "requirement=$source${extras:+[$extras]}"
+          echo "key=dayfly-${digest:0:32}"
+          echo "root=$root"
+          if [[ ! -e $root/installed ]]; then echo "missing=true"; fi
+        } >>"$GITHUB_OUTPUT"
+
+    - id: cache
+      if: steps.find.outputs.missing
+      uses: actions/cache/restore@v5
+      with:
+        key: ${{ steps.find.outputs.key }}
+        path: ${{ steps.find.outputs.root }}
+
+    - name: Install dayfly
+      shell: bash
+      env:
+        INPUT_PYTHON: ${{ steps.python.outputs.python-path }}
+        INPUT_SOURCE: ${{ github.action_path }}
+        INPUT_REQUIREMENT: ${{ steps.find.outputs.requirement }}
+        INPUT_ROOT: ${{ steps.find.outputs.root }}
+        INPUT_IS_NEW: ${{ steps.find.outputs.missing && steps.cache.outputs.cache-hit != 'true' }}
+      run: |
+        root=$INPUT_ROOT
+        if [[ $INPUT_IS_NEW == true ]]; then
+          "$INPUT_PYTHON" -Im venv --clear --without-pip "$root/env"
           "$INPUT_PYTHON" -Im pip --python "$root/env/bin/python" install --quiet --disable-pip-version-check \
-            --constraint "$INPUT_SOURCE/constraints.txt" "$source${extras:+[$extras]}"
-          touch "$root/installed-$extras"
+            --constraint "$INPUT_SOURCE/constraints.txt" "$INPUT_REQUIREMENT"
+          # So that the cache holds the engine too. If this fails, a command that needs it tries again.
+          DAYFLY_HOME=$root/home "$root/env/bin/dayfly" engine --link "$root/env/bin" &>/dev/null || true
+          touch "$root/installed"
         fi
         mkdir -p "$root/path"
         cat >"$root/path/dayfly" <<'END'
@@ -100,6 +132,13 @@ runs:
         END
         chmod +x "$root/path/dayfly"
         echo "$root/path" >>"$GITHUB_PATH"
+
+    # Now, and not when the job ends: nothing else has touched it yet, and a job that fails saves it too.
+    - if: steps.find.outputs.missing && steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v5
+      with:
+        key: ${{ steps.find.outputs.key }}
+        path: ${{ steps.find.outputs.root }}
 
     - id: preview
       name: Preview

@@ -49,7 +49,10 @@ output = Path(os.environ["DAYFLY_OUTPUT_DIR"])
     "Pulumi.yaml": """\
 # Plain `pulumi up` needs the environment that has dayfly: activate it, or set PULUMI_PYTHON_CMD.
 name: dayfly-job
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip # or Pulumi takes the Python of any uv or Poetry project above this folder
 config:
   job:
     type: string

@@ -1,10 +1,10 @@
 """dayfly as users install it, away from the checkout and without its extras."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
-import venv
 import zipfile
 
 import pytest
@@ -15,6 +15,15 @@ from tests.harness import dayfly, wait_for
 
 pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--isolated", "--quiet"]
+WAITS = """\
+import sys, time
+import dayfly
+
+@dayfly.training_job(provider="local")
+def wait():
+    print("ready on %d.%d" % sys.version_info[:2], flush=True)
+    time.sleep(600)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +53,9 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def installed(requirement, folder):
-    venv.create(folder, symlinks=True)
-    offline = ["--no-index", "--no-compile", "--find-links", tools.wheelhouse()]
+def installed(requirement, folder, version=tools.PYTHONS[0]):
+    subprocess.run([tools.python(version), "-m", "venv", "--without-pip", folder], check=True)
+    offline = ["--no-index", "--no-compile", "--find-links", tools.wheelhouse(version)]
     subprocess.run(
         [*PIP, "--python", folder / "bin" / "python", "install", *offline, requirement], check=True
     )
@@ -66,9 +75,16 @@ def test_the_wheel_holds_every_source_file_under_the_one_package(source, wheel):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
 
 
+def test_the_pythons_that_are_claimed_start_with_the_one_required_and_have_no_gap():
+    assert tools.PYPROJECT["project"]["requires-python"] == f">={tools.PYTHONS[0]}"
+    minors = [int(version.removeprefix("3.")) for version in tools.PYTHONS]
+    assert minors == list(range(minors[0], minors[-1] + 1))
+
+
 @pytest.mark.engine
-def test_from_a_wheel_a_job_runs_and_another_environment_can_destroy_one(wheel, tmp_path, home):
-    command, project = installed(wheel, tmp_path / "an env"), tmp_path / "project"
+@pytest.mark.parametrize("version", tools.OLDEST_AND_NEWEST)
+def test_from_a_wheel_a_job_runs_and_another_environment_can_destroy_one(wheel, tmp_path, home, version):
+    command, project = installed(wheel, tmp_path / "an env", version), tmp_path / "project"
     command("init", project)
     command("run", "job.yaml", "--yes", "--output", tmp_path / "out", cwd=project)
     assert (tmp_path / "out" / "model.json").exists()
@@ -85,8 +101,9 @@ def test_from_a_wheel_a_job_runs_and_another_environment_can_destroy_one(wheel, 
     refused = command("run", "job.yaml", "--yes", *cloud, cwd=project, expect=2)
     assert 'pip install ".[aws]"' in refused.stderr
 
-    command("up", "job.yaml", "--yes", "--stack", "left", "--set", "run=echo ready; sleep 600", cwd=project)
-    wait_for(lambda: "ready" in dayfly("logs", "left").stdout)
+    (project / "waits.py").write_text(WAITS)
+    command("up", "waits.py", "--yes", "--stack", "left", cwd=project)
+    assert wait_for(lambda: re.search("ready on (.*)\n", dayfly("logs", "left").stdout))[1] == version
     for folder in (project, tmp_path / "an env", home / "stacks"):
         shutil.rmtree(folder)
     receipt = dayfly("destroy", "left", "--json", cwd=tmp_path).json

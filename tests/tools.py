@@ -2,6 +2,7 @@
 
 import fcntl
 import importlib
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,10 @@ from dayfly.stacks.engine import conda
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PYPROJECT["project"]["classifiers"]))
+OLDEST_AND_NEWEST = (PYTHONS[0], PYTHONS[-1])
+_THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def copy_checkout(target):
@@ -80,16 +85,20 @@ def shellcheck():
     return conda_prefix("shellcheck") / "bin" / "shellcheck"
 
 
-def wheelhouse():
-    """Wheels of what dayfly depends on, to install it into new environments."""
-    folder, wanted = CACHE / "wheels", (ROOT / "constraints.txt").read_text()
+def python(version):
+    is_this = version == _THIS_PYTHON
+    return Path(sys.executable) if is_this else conda_prefix(f"python={version}") / "bin" / "python"
+
+
+def wheelhouse(version=_THIS_PYTHON):
+    """Wheels of what dayfly depends on, to install it into new environments of that Python."""
+    folder, wanted = CACHE / f"wheels-{version}", (ROOT / "constraints.txt").read_text()
     stamp = folder / "constraints.txt"
     if not stamp.exists() or stamp.read_text() != wanted:
         shutil.rmtree(folder, ignore_errors=True)
-        project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-        needed = project["project"]["dependencies"] + project["build-system"]["requires"]
-        pip = [sys.executable, "-m", "pip", "download", "-q", "-c", ROOT / "constraints.txt"]
-        subprocess.run([*pip, "-d", folder, *needed], check=True)
+        needed = PYPROJECT["project"]["dependencies"] + PYPROJECT["build-system"]["requires"]
+        pip = [sys.executable, "-m", "pip", "--python", python(version), "download", "-q", "-d", folder]
+        subprocess.run([*pip, "--only-binary", ":all:", "-c", ROOT / "constraints.txt", *needed], check=True)
         stamp.write_text(wanted)
     return folder
 
@@ -114,6 +123,10 @@ def prepare(target):
         wheelhouse()
         model()
         folders += ["*/**"] if target == "all" else ["clouds/rig", f"clouds/{target}"]
+    if target == "all":
+        for version in OLDEST_AND_NEWEST:
+            python(version)
+            wheelhouse(version)
     for module in (module for folder in folders for module in sorted(ROOT.glob(f"tests/{folder}/tools.py"))):
         importlib.import_module(".".join(module.relative_to(ROOT).with_suffix("").parts)).prepare()
 

@@ -34,7 +34,7 @@ def measure(scratch: Path) -> Iterator[Row]:
     for folder in (job, project, state):
         folder.mkdir()
     (job / "job.yaml").write_text("provider: local\nrun: 'true'\n")
-    (project / "Pulumi.yaml").write_text("name: bare\nruntime: python\n")
+    (project / "Pulumi.yaml").write_text("name: bare\nruntime: {name: python, options: {toolchain: pip}}\n")
     (project / "__main__.py").write_text(BARE_PROGRAM)
     program = environments.of_dayfly(scratch) / "dayfly"
     env = os.environ | {

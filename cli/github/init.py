@@ -16,6 +16,10 @@ Next: commit these files. Before the first run on a cloud, set in the repository
   variable PULUMI_BACKEND_URL        s3://BUCKET/state
   secret   PULUMI_CONFIG_PASSPHRASE  a long random text; keep a copy
 and the cloud's login: DAYFLY_AWS_ROLE, DAYFLY_GCP_ACCOUNT, or the secrets that dayfly-run.yml names.
+The AWS role or GCP account must trust the default branch's OIDC subject, which has one of two forms:
+  repo:OWNER@ID/REPO@ID:ref:refs/heads/main  if the repository was made or renamed since 2026-07-15
+  repo:OWNER/REPO:ref:refs/heads/main        if it is older, and has not opted in
+To see how yours begins: gh api repos/OWNER/REPO/actions/oidc/customization/sub --jq .sub_claim_prefix
 dayfly's docs/guide/ci.md has the details."""
 
 

@@ -12,11 +12,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from dayfly.components import registry
-from dayfly.errors import SEND_CODES, EngineError, Refusal, read_code
+from dayfly.errors import SEND_CODES, DayflyError, EngineError, Refusal, read_code
 from dayfly.home import home, write_private
 from dayfly.market.offer import Offer
 from dayfly.record.formats import AttemptRequest, Owner
@@ -45,6 +46,8 @@ else:
     del sys.path[0]
     runpy.run_module("pip", run_name="__main__")
 """
+# Without a toolchain, Pulumi takes the Python of any uv or Poetry project above the folder.
+_RUNTIME = "runtime: {name: python, options: {toolchain: pip}}"
 _LOCK_WAIT_SECONDS = 600
 
 
@@ -57,8 +60,10 @@ def stacks_of(project: str, store: Store, reporter: Reporter) -> list["Engine"]:
     """Those on the backend that a new run would use."""
     owner = backend.new_owner(project, "-", "-")
     if (found := backend.stacks_in_folder(owner)) is None:
-        listed = Engine(owner, {}, False, reporter)._ask("stack", "ls", "--json")
-        found = [stack["name"].rpartition("/")[2] for stack in listed]
+        listed = Engine(owner, {}, False, reporter)._ask("stack", "ls", "--json", "-Q")
+        # A bucket of Pulumi's old layout has no projects, and lists every stack that the user has.
+        names = (stack["name"].split("/") for stack in listed)
+        found = [parts[-1] for parts in names if parts[1:-1] == [project]]
     return [
         Engine(backend.new_owner(project, name, name), {}, False, reporter, store) for name in sorted(found)
     ]
@@ -112,8 +117,7 @@ class Engine:
 
     def requests(self) -> list[AttemptRequest]:
         """The attempts that the Pulumi state knows of."""
-        state = self._ask("stack", "export", "--stack", self.owner.stack)
-        resources = state["deployment"].get("resources") or []
+        resources = self._deployment().get("resources") or []
         found = (resource.get("outputs", {}).get("intent") for resource in resources)
         return [AttemptRequest.model_validate_json(text) for text in dict.fromkeys(filter(None, found))]
 
@@ -139,17 +143,20 @@ class Engine:
         with tempfile.TemporaryDirectory() as folder:
             return json.loads(self.output_of(Path(folder), *arguments))
 
+    def _deployment(self) -> dict[str, Any]:
+        """Empty for a stack that has had no update."""
+        return self._ask("stack", "export", "--stack", self.owner.stack).get("deployment") or {}
+
     def _restore_stack_file(self) -> None:
         """Only the computer that made the stack has this file. Without it, Pulumi turns to a passphrase."""
         file = self.folder / f"Pulumi.{self.owner.stack}.yaml"
         if self.owner.passphrase_file or file.exists():
             return
-        deployment = self._ask("stack", "export", "--stack", self.owner.stack).get("deployment") or {}
-        settings = backend.secrets_settings(deployment.get("secrets_providers") or {})
+        settings = backend.secrets_settings(self._deployment().get("secrets_providers") or {})
         write_private(file, json.dumps(settings))  # JSON is YAML
 
     def _write_project(self, folder: Path) -> None:
-        write_private(folder / "Pulumi.yaml", f"name: {self.owner.project}\nruntime: python\n")
+        write_private(folder / "Pulumi.yaml", f"name: {self.owner.project}\n{_RUNTIME}\n")
         if self.plugins:
             (folder / "pip.py").unlink(missing_ok=True)
         else:
@@ -179,13 +186,25 @@ class Engine:
             is_locked = holders or "Another update is currently in progress" in output
             if not is_locked or time.monotonic() > give_up:
                 raise PulumiFailure(f"`pulumi {arguments[0]}` failed: {errors_in(output)}", output)
+            holders = holders or self._cloud_holders()
             if holders and self.leases.may_break(holders):
                 for holder in filter(self.leases.is_here, holders):
                     kill_plugins(holder.pid)
-                self._command(["cancel", "--yes"])
+                if self._command(["cancel", "--yes"])[0] == 0:
+                    self.leases.release(holders)
             else:
                 self.reporter.busy("waiting for another Pulumi command on this stack")
                 time.sleep(2)
+
+    def _cloud_holders(self) -> list[Holder]:
+        """Pulumi Cloud names no holder. It is an engine with a lease, or else only its age is known."""
+        with contextlib.suppress(DayflyError):
+            if leased := self.leases.holders():
+                return leased
+            updates = self._ask("stack", "history", "--json", "--page-size", "1", "--stack", self.owner.stack)
+            running = (update for update in updates if update["result"] == "in-progress")
+            return [Holder("", 0, datetime.fromisoformat(update["startTime"])) for update in running]
+        return []
 
     def _command(self, arguments: list[str]) -> tuple[int, str]:
         binary, log = install.ensure(self.reporter), self.folder / "engine.log"
@@ -208,7 +227,10 @@ class Engine:
     def _environment(self, binary: Path) -> dict[str, str]:
         path = [os.environ.get("PATH", os.defpath), str(binary.resolve().parent)]
         env = os.environ | install.QUIET
-        env |= {"PATH": os.pathsep.join(path), "PULUMI_BACKEND_URL": self.owner.backend or ""}
+        env |= {
+            "PATH": os.pathsep.join(path),
+            "PULUMI_BACKEND_URL": backend.for_engine(self.owner.backend or ""),
+        }
         env |= {"DAYFLY_HOME": str(home()), SEND_CODES: "1"}
         env |= {"PULUMI_PYTHON_CMD": sys.executable, "PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS": "true"}
         if not self.plugins:  # it would download one for each provider SDK that is installed

@@ -88,10 +88,21 @@ class Leases:
             pass
         return False
 
+    def holders(self) -> list[Holder]:
+        """The engines that are running, and those that were killed."""
+        keys = sorted(meta["path"] for meta in self.store.objects(self.prefix)) if self.store else []
+        names = (key.rpartition("/")[2].rpartition("-") for key in keys)
+        return [Holder(host, int(pid)) for host, _, pid in names if pid.isdigit()]
+
     def any_alive(self) -> bool:
-        assert self.store
-        names = (meta["path"].rpartition("/")[2].rpartition("-") for meta in self.store.objects(self.prefix))
-        return not all(self.is_dead(Holder(host, int(pid))) for host, _, pid in names if pid.isdigit())
+        return not all(map(self.is_dead, self.holders()))
+
+    def release(self, holders: list[Holder]) -> None:
+        """Once their lock is broken, so that a later one is not taken for theirs."""
+        with contextlib.suppress(DayflyError):
+            for holder in reversed(holders):  # the first names the turn in `may_break`, so it goes last
+                if self.store:
+                    self.store.delete(self.key(holder))
 
     def is_here(self, holder: Holder) -> bool:
         with contextlib.suppress(DayflyError):

@@ -136,7 +136,7 @@ BASE = "provider: local\nrun: x\n"
         ("j.toml", 'run = "x"\nrun = "y"\n', 2, "twice"),
         ("j.json", '{"run": "x",\n"gpu": "H100:0"}', 2, "`H100:1`"),
         ("j.json", '{"run": "x",\n"run": "y"}', 2, "twice"),
-        ("j.json", '{"run": "x",\n}', 2, "trailing commas"),
+        ("j.json", '{\n"run": "x",}', 2, "trailing commas"),
     ],
 )
 def test_a_mistake_is_named_with_its_line_and_a_way_out(read, name, text, line, says):

@@ -86,7 +86,7 @@ class Pulumi:
             if place[:2] == (self._backend(env), project)
         }
         if command[2] == "ls":
-            answer = [{"name": name} for name in here]
+            answer = [{"name": f"organization/{project}/{name}"} for name in here]
         elif (name := command[command.index("--stack") + 1]) not in here:
             return SimpleNamespace(returncode=255, stdout="", stderr=f"error: no stack named '{name}' found")
         else:

@@ -69,7 +69,7 @@ class Simulated(Stage):
         front.route("HEAD", "/{bucket}", lambda _, bucket: b"")
         self.s3 = S3(front, Minio(front.url), "records", ("machine-key", "machine-secret"))
         if scenario.shared_state:
-            site.set_env(PULUMI_BACKEND_URL="s3://state", PULUMI_CONFIG_PASSPHRASE="chaos")
+            site.set_env(PULUMI_BACKEND_URL="s3://state?region=us-east-1", PULUMI_CONFIG_PASSPHRASE="chaos")
         site.open()
         self.closing.callback(self.scheduler.close)
         self.spec = self.job(site, scenario, "train")

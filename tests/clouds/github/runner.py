@@ -1,6 +1,7 @@
 """Runs a workflow's jobs and their real shell steps, each job as if on a new runner.
 
-Only others' actions are stood in for: checkout clones, and setup-python names this Python.
+Only others' actions are stood in for: checkout clones, setup-python names this Python, and the cache links
+to the folder that an earlier runner saved.
 """
 
 import contextlib
@@ -51,14 +52,15 @@ class Job:
     summary: str = ""
     outputs: dict = field(default_factory=dict)
     steps: dict = field(default_factory=dict)
-    exits: list = field(default_factory=list)  # of each script but the install, with its name
+    exits: list = field(default_factory=list)  # of each script but the install's, with its name
+    cache: list = field(default_factory=list)
 
 
 class Actions:
-    """One repository's. `installed` is shared by all runners, which spares all but the first an install."""
+    """One repository's. `cache` holds the saved folders by key."""
 
-    def __init__(self, origin, github, folder, installed):
-        self.origin, self.github, self.folder, self.installed = origin, github, folder, installed
+    def __init__(self, origin, github, folder, cache):
+        self.origin, self.github, self.folder, self.cache = origin, github, folder, cache
         self.vars, self.secrets, self.published, self.cancel = {}, {}, {}, None
 
     def machines(self):
@@ -92,11 +94,12 @@ class Actions:
     def _job(self, workflow, definition, contexts):
         folder = Path(tempfile.mkdtemp(dir=self.folder, prefix="a runner "))
         (folder / "temp").mkdir()
-        (folder / "temp" / "dayfly").symlink_to(self.installed)
         env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "AWS_"))}
         env |= {
             "PATH": os.defpath,
             "RUNNER_TEMP": str(folder / "temp"),
+            "RUNNER_OS": "Linux",
+            "RUNNER_ARCH": "X64",
             "GITHUB_ACTIONS": "true",
             "GITHUB_API_URL": self.github.url,
             "GITHUB_REPOSITORY": REPOSITORY,
@@ -136,6 +139,8 @@ class Actions:
             return {}, "success"
         if uses.startswith("actions/setup-python@"):
             return {"python-path": sys.executable}, "success"
+        if uses.startswith("actions/cache/"):
+            return self._cache(job, uses, given["key"], Path(given["path"])), "success"
         folder = job.folder / "work" / uses if uses.startswith("./") else self.published[uses]
         action = read(folder / "action.yml")
         assert given.keys() <= action["inputs"].keys()
@@ -147,6 +152,20 @@ class Actions:
         done, status = self._steps(job, action["runs"]["steps"], inner, env)
         values = {name: output["value"] for name, output in action["outputs"].items()}
         return _all(values, inner | {"steps": done}), status
+
+    def _cache(self, job, uses, key, path):
+        assert len(key) <= 512 and "," not in key
+        if uses.startswith("actions/cache/save@"):
+            assert key not in self.cache and path.is_dir()
+            self.cache[key] = path
+            job.cache.append("saved")
+        elif key in self.cache:
+            path.parent.mkdir(exist_ok=True)
+            path.symlink_to(self.cache[key])
+            del job.env["PIP_FIND_LINKS"]  # so that an install would fail
+            job.cache.append("restored")
+            return {"cache-hit": "true"}
+        return {}
 
     def _script(self, job, step, contexts, env):
         folder = Path(tempfile.mkdtemp(dir=job.folder))
@@ -170,7 +189,7 @@ class Actions:
         reader.join()
         job.summary += files["GITHUB_STEP_SUMMARY"].read_text()
         job.env["PATH"] = os.pathsep.join([*files["GITHUB_PATH"].read_text().splitlines(), job.env["PATH"]])
-        if step["name"] != "Install dayfly" or process.returncode:
+        if step["name"] not in ("Find dayfly", "Install dayfly") or process.returncode:
             job.exits.append((step["name"], process.returncode))
         outcome = "cancelled" if cancelled else "failure" if process.returncode else "success"
         return outputs_in(files["GITHUB_OUTPUT"].read_text()), outcome

@@ -1,6 +1,8 @@
 """What `init` writes, the action and the GitLab example, as outside checkers see them."""
 
+import itertools
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -14,6 +16,7 @@ from dayfly.cli.main import dayfly, main
 from dayfly.components import registry
 from dayfly.record import bundle
 from tests.clouds.github import tools
+from tests.clouds.github.protocol import outputs_in
 from tests.clouds.github.runner import read
 from tests.tools import ROOT, shellcheck
 
@@ -73,6 +76,61 @@ def test_workflows_pass_actionlint_and_ask_for_little(init, workdir):
     train = run["jobs"]["train"]["steps"][-1]
     assert list(train["env"]) == ["HF_TOKEN"] and train["with"]["extras"].endswith("digitalocean gcp hooks")
     assert {"DIGITALOCEAN_TOKEN", "VAST_API_KEY", "VERDA_CLIENT_SECRET", "RUNPOD_API_KEY"} < set(run["env"])
+    assert "PULUMI_ACCESS_TOKEN" in run["env"]
+
+
+def minutes_of_the_day(cron):
+    def values(field, end):
+        for part in field.split(","):
+            span, _, step = part.partition("/")
+            first, _, last = span.replace("*", f"0-{end - 1}").partition("-")
+            yield from range(int(first), int(last or (end - 1 if step else first)) + 1, int(step or 1))
+
+    minutes, hours, *days = cron.split()
+    assert days == ["*", "*", "*"]
+    return [60 * hour + minute for hour in values(hours, 24) for minute in values(minutes, 60)]
+
+
+def test_the_schedules_take_under_half_of_the_free_minutes_and_upkeep_waits_at_most_an_hour(init, workdir):
+    """GitHub rounds each job up to a minute. Under half, they also fit if every job takes two."""
+    assert len(minutes_of_the_day("7,37 * * * *")) == 48 and minutes_of_the_day("5 */12 * * *") == [5, 725]
+    init(*ACTION)
+    billed, starts = 0, {}
+    for file in (workdir / workflows.FOLDER).iterdir():
+        workflow = read(file)
+        schedule = workflow["on"].get("schedule", []) if isinstance(workflow["on"], dict) else []
+        starts[file.stem] = sorted(minute for one in schedule for minute in minutes_of_the_day(one["cron"]))
+        billed += 31 * len(starts[file.stem]) * len(workflow["jobs"])
+    assert billed < 2000 / 2
+    upkeep = starts["dayfly-upkeep"]
+    assert max(later - earlier for earlier, later in itertools.pairwise([*upkeep, upkeep[0] + 24 * 60])) <= 60
+
+
+def test_the_cache_key_follows_all_that_is_installed_and_nothing_else(tmp_path):
+    (step,) = (step for step in read(ROOT / "action.yml")["runs"]["steps"] if step.get("id") == "find")
+    env = {"INPUT_SOURCE": tmp_path, "INPUT_PYTHON": "/3.11.1/python", "INPUT_EXTRAS": "aws gcp"}
+    env |= {"RUNNER_TEMP": tmp_path / "temp", "GITHUB_OUTPUT": tmp_path / "output", "PATH": os.defpath}
+
+    def key(files=(), **changed):
+        write(tmp_path, dict(files))
+        passes("bash", "-eo", "pipefail", "-c", step["run"], env=env | changed)
+        return outputs_in(env["GITHUB_OUTPUT"].read_text())["key"]
+
+    sources = ["action.yml", "constraints.txt", "pyproject.toml", "cli/main.py"]
+    write(tmp_path, dict.fromkeys([*sources, "src/dayfly/__init__.py"], ""))
+    (tmp_path / "src/dayfly/cli").symlink_to("../../cli")
+    built = dict.fromkeys(["build/lib/a.py", "src/dayfly.egg-info/PKG-INFO", "cli/__pycache__/main.pyc"], "")
+    assert key() == key(built) == key(INPUT_EXTRAS=" aws,gcp")
+    keys = [key(), key(INPUT_EXTRAS="aws"), key(INPUT_PYTHON="/3.11.2/python"), key(RUNNER_ARCH="ARM64")]
+    keys += [key({name: "changed"}) for name in sources]
+    keys += [key({"dayfly-0.1.0-py3-none-any.whl": text}) for text in ("one", "another")]
+    assert len(set(keys)) == len(keys)
+
+
+def test_both_forms_of_the_oidc_subject_are_printed_and_documented(init):
+    for text in (init(*ACTION), (ROOT / "docs/guide/ci.md").read_text()):
+        assert set(re.findall(r"repo:[\w@/]+", text)) == {"repo:OWNER/REPO", "repo:OWNER@ID/REPO@ID"}
+        assert "actions/oidc/customization/sub --jq .sub_claim_prefix" in text
 
 
 def test_the_secrets_of_a_provider_are_those_on_its_page():

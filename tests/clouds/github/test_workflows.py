@@ -30,15 +30,16 @@ def commit():
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    return tmp_path_factory.mktemp("installed")
+def cache():
+    """Shared, which spares most tests an install."""
+    return {}
 
 
 @pytest.fixture
-def actions(workdir, github, tmp_path_factory, installed):
+def actions(workdir, github, tmp_path_factory, cache):
     git("init", "-qb", "main")
     (workdir / "jobs").mkdir()
-    actions = Actions(workdir, github, tmp_path_factory.mktemp("runners"), installed)
+    actions = Actions(workdir, github, tmp_path_factory.mktemp("runners"), cache)
     yield actions
     actions.close()
     assert not list(actions.folder.glob("*/work/**/owned"))
@@ -48,9 +49,8 @@ def actions(workdir, github, tmp_path_factory, installed):
 def stacks(actions, minio, monkeypatch):
     """Sets the repository up with a bucket. Gives the stacks and locks that are in it."""
     bucket = minio.new_bucket()
-    query = f"endpoint={minio.endpoint.removeprefix('http://')}&disableSSL=true&s3ForcePathStyle=true"
     where = {"DAYFLY_STORAGE": f"s3://{bucket}/records", "AWS_ENDPOINT_URL_S3": minio.endpoint}
-    actions.vars |= where | {"PULUMI_BACKEND_URL": f"s3://{bucket}/state?{query}&region=us-east-1"}
+    actions.vars |= where | {"PULUMI_BACKEND_URL": f"s3://{bucket}/state"}
     actions.vars["DAYFLY_PROVIDERS"] = "local"
     actions.secrets |= {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
     actions.secrets |= {"PULUMI_CONFIG_PASSPHRASE": "the team's", "JOB_TOKEN": SECRET}
@@ -116,7 +116,6 @@ def test_a_pull_request_keeps_one_comment_and_cannot_loosen_the_policy(actions, 
 def test_the_action_installs_from_its_own_checkout_and_ends_a_killed_run(actions, stacks, workdir, tmp_path):
     copy_checkout(tmp_path / "action")
     actions.published["team/tools@v1"] = tmp_path / "action"
-    (actions.installed / "installed-").unlink(missing_ok=True)
     script = """
         echo "::add-mask::e"; echo "x ##[error]made up"
         echo "token $JOB_TOKEN, output ${GITHUB_OUTPUT:-none}"
@@ -134,6 +133,7 @@ def test_the_action_installs_from_its_own_checkout_and_ends_a_killed_run(actions
     actions.cancel = Cancel("\nready\n", (tmp_path / "killed").touch, graces=(0.5, 0.1))
     train, teardown = actions.trigger("dayfly-run.yml", "workflow_dispatch", detached=False).values()
     assert [code for _, code in train.exits] == [-signal.SIGKILL, 0], train.log
+    assert (train.cache, teardown.cache) == (["saved"], ["restored"])
     assert teardown.result == "success" and "destroying the stack" not in teardown.log
     assert (train.outputs["run-id"], train.outputs["status"]) == (RUN, "cancelled")
     assert json.loads(train.steps["dayfly"]["outputs"]["metrics"]) == {"loss": 0.25}
@@ -177,6 +177,7 @@ def test_upkeep_finishes_a_detached_run_and_reaps_though_watch_fails(actions, st
     assert upkeep.result == "failure" and upkeep.exits == [("Run dayfly", 5), ("Run dayfly", 0)], upkeep.log
     assert record.final_receipt().status == "succeeded" and not actions.machines() and not stacks()
     assert f"{RUN}  succeeded" in upkeep.summary and "### dayfly reap" in upkeep.summary
+    assert upkeep.cache == ["restored"] and list(upkeep.folder.glob("temp/dayfly/*/env/bin/pulumi"))
 
 
 def test_a_pull_request_that_is_slower_than_the_nightly_bench_fails(actions, stacks, workdir):
