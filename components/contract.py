@@ -151,6 +151,10 @@ class Inventory(ABC):
     def remove_free_resources(self, request: AttemptRequest) -> None:  # noqa: B027
         """Removes free resources that a killed engine may have lost track of, such as a role or a key."""
 
+    def remove_attempt_resources(self, request: AttemptRequest) -> None:
+        """The same while the run goes on: it spares what the run's attempts share."""
+        self.remove_free_resources(request)
+
 
 class LivePrices(ABC):
     """What the provider sells now, for `dayfly gpus`.

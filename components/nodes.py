@@ -28,6 +28,9 @@ class MultiNodeInventory(Inventory):
     def remove_free_resources(self, request: AttemptRequest) -> None:
         _for_all(request, self.each.remove_free_resources)
 
+    def remove_attempt_resources(self, request: AttemptRequest) -> None:
+        _for_all(request, self.each.remove_attempt_resources)
+
     def leftovers(self, request: AttemptRequest) -> list[Leftover]:
         return [leftover for node in request.nodes for leftover in self.each.leftovers(node)]
 

@@ -1,14 +1,15 @@
 """What a machine may read and write, and the bucket policies that say so."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dayfly.components.failures import Refused
-from dayfly.components.gcp import api
+from dayfly.components.gcp import account, api
 from dayfly.components.model import JobRequest
+from dayfly.errors import ProviderError
 from dayfly.market.offer import Offer
-from dayfly.retry import retry
 from dayfly.spec.model import Location
 
 GRANTING = ("storage.buckets.getIamPolicy", "storage.buckets.setIamPolicy")
@@ -21,11 +22,9 @@ class Grant:
     role: str
     condition: str | None
 
-
-def account_email(offer: Offer, name: str) -> str:
-    domain, _, project = offer.place["project"].rpartition(":")
-    made = f"{name}@{project}{domain and f'.{domain}'}.iam.gserviceaccount.com"
-    return offer.place["own_account"] or made
+    def binding(self, email: str) -> api.Json:
+        limit = {"condition": {"title": self.title, "expression": self.condition}} if self.condition else {}
+        return {"role": self.role, "members": [f"serviceAccount:{email}"]} | limit
 
 
 def buckets_of(job: JobRequest[Any]) -> list[str]:
@@ -53,22 +52,42 @@ def grants(job: JobRequest[Any], offer: Offer, record: Location) -> list[Grant]:
     ]
 
 
+def grant(bucket: str, email: str, wanted: Sequence[Grant], seconds: float) -> None:
+    """In one write, and in none if the account has these grants already."""
+    _set_bindings(bucket, email, [one.binding(email) for one in wanted], seconds)
+
+
 def revoke(bucket: str, email: str) -> None:
-    """Removes the account from the bucket's policy, also in the form it takes once the account is deleted."""
+    _set_bindings(bucket, email, [], api.PATIENCE_SECONDS)
+
+
+def may_pass(error: Refused) -> bool:
+    """Whether Google only needs time: a rate limit, another run's change to a policy, or a new account."""
+    is_conflict = error.status in (409, 412) and "uniform" not in error.message
+    return is_conflict or api.is_throttled(error) or account.is_not_known_yet(error)
+
+
+def _set_bindings(bucket: str, email: str, wanted: list[api.Json], seconds: float) -> None:
+    """Makes these the account's only ones. Those of a deleted account of this name go too."""
 
     def is_ours(member: str) -> bool:
         return member.removeprefix("deleted:").partition("?")[0] == f"serviceAccount:{email}"
 
+    def only(bindings: list[api.Json], ours: bool) -> list[api.Json]:
+        split = (one | {"members": [m for m in one["members"] if is_ours(m) == ours]} for one in bindings)
+        return [one for one in split if one["members"]]
+
     def rewrite() -> None:
         policy = api.find("storage", f"b/{bucket}/iam", optionsRequestedPolicyVersion=3) or {}
+        if wanted and "etag" not in policy:  # without one, a write would replace everyone's rights
+            raise ProviderError(f"cannot read the policy of gs://{bucket}", "Check that the bucket exists.")
         before = policy.get("bindings", [])
-        after = [b | {"members": [member for member in b["members"] if not is_ours(member)]} for b in before]
-        if after != before:
-            bindings = [binding for binding in after if binding["members"]]
-            api.call("storage", "PUT", f"b/{bucket}/iam", policy | {"bindings": bindings})
+        held = only(before, ours=True)
+        if any(one not in held for one in wanted) or any(one not in wanted for one in held):
+            after = {"version": 3, "bindings": only(before, ours=False) + wanted}
+            api.call("storage", "PUT", f"b/{bucket}/iam", policy | after)
 
-    # These statuses mean that another run changed the policy meanwhile.
-    retry(rewrite, Refused, [0] * 4, when=lambda error: error.status in (409, 412))
+    api.patiently(lambda: api.repeatable(rewrite), email, seconds, also=may_pass)
 
 
 def _only(place: Location) -> str | None:

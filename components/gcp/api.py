@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import functools
 import os
+import random
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dayfly.components.failures import NoLogin, Refused
 from dayfly.errors import ProviderError, UsageError, install_hint
 from dayfly.market.offer import Offer
-from dayfly.retry import retry
+from dayfly.retry import backoff, retry
 
 if TYPE_CHECKING:
     import httpx
 
 Json = dict[str, Any]
+T = TypeVar("T")
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 DISABLED = ("accessNotConfigured", "SERVICE_DISABLED")
 STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
 CHANGE_SECONDS = 120
 RETRY_PAUSES = (0.5, 2.0)
+PATIENCE_SECONDS = 240  # Google's rate limits count by the minute, and a sweep's runs share them
 _PLUGIN_LOGINS = (
     "GOOGLE_CREDENTIALS",
     "GOOGLE_CLOUD_KEYFILE_JSON",
@@ -94,13 +97,48 @@ def has_credentials() -> bool:
 
 def call(service: str, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
     """Only reads are sent again: the outcome of a write that failed is unknown."""
-    pauses = RETRY_PAUSES if method == "GET" else ()
-    return retry(lambda: _send(service, method, path, body, query), ProviderError, pauses, when=_is_transient)
+    send = functools.partial(_send, service, method, path, body, query)
+    return repeatable(send) if method == "GET" else send()
+
+
+def repeatable(action: Callable[[], T]) -> T:
+    """For an action that may be carried out twice: tries it again after an error that may pass."""
+    return retry(action, ProviderError, RETRY_PAUSES, when=_is_transient, wait=_wait)
+
+
+def patiently(
+    action: Callable[[], T],
+    name: str,
+    seconds: float = PATIENCE_SECONDS,
+    also: Callable[[Refused], bool] = lambda error: False,
+) -> T:
+    """Waits out a rate limit, and the refusals that `also` names. Google has carried out none of these.
+
+    The pauses differ with `name`, so that runs which were refused together do not come back together.
+    """
+
+    def pauses() -> Iterator[float]:
+        jitter, left = random.Random(name), seconds
+        for usual in backoff(1, 15):
+            if left <= 0:
+                return
+            left -= (pause := usual * jitter.uniform(0.5, 1.5))
+            yield pause
+
+    return retry(action, Refused, pauses(), when=lambda error: is_throttled(error) or also(error), wait=_wait)
+
+
+def is_throttled(error: Refused) -> bool:
+    return error.status == 429 or error.vendor_code in ("rateLimitExceeded", "userRateLimitExceeded")
+
+
+def _wait(_error: ProviderError, seconds: float) -> None:
+    time.sleep(seconds)
 
 
 def _is_transient(error: ProviderError) -> bool:
     if isinstance(error, Refused):
-        return error.status >= 500 or error.status == 429 or error.vendor_code == "rateLimitExceeded"
+        return error.status >= 500 or is_throttled(error)
     return not isinstance(error, NoLogin)
 
 
@@ -115,12 +153,26 @@ def find(service: str, path: str, method: str = "GET", **query: Any) -> Json | N
         raise
 
 
+def delete(service: str, path: str) -> None:
+    """For what does not bill, and so can wait."""
+    patiently(lambda: repeatable(lambda: find(service, path, "DELETE")), path)
+
+
 def pages(service: str, path: str, **query: Any) -> Iterator[Json]:
     page = call(service, "GET", path, **query)
     yield page
     while token := page.get("nextPageToken"):
         page = call(service, "GET", path, **query, pageToken=token)
         yield page
+
+
+def in_all_zones(project: str, kind: str, wanted: str) -> Iterator[tuple[str, Json]]:
+    """Each item with its zone."""
+    for page in pages("compute", f"projects/{project}/aggregated/{kind}", filter=wanted):
+        if page.get("unreachables"):
+            raise ProviderError(f"Google cannot reach {', '.join(page['unreachables'])}", "Try again later.")
+        for scope, group in page["items"].items():
+            yield from ((last(scope), item) for item in group.get(kind, ()))
 
 
 def failure_of(operation: Json) -> str | None:

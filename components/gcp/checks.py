@@ -23,7 +23,9 @@ RIGHTS = {
         "compute.firewalls.delete",
         "compute.networks.updatePolicy",
     ],
-    "roles/iam.serviceAccountAdmin": ["iam.serviceAccounts.create", "iam.serviceAccounts.delete"],
+    "roles/iam.serviceAccountAdmin": [
+        f"iam.serviceAccounts.{verb}" for verb in ("create", "get", "list", "delete")
+    ],
     "roles/iam.serviceAccountUser": ["iam.serviceAccounts.actAs"],
 }
 
@@ -44,7 +46,7 @@ def _project(job: JobRequest[GcpOptions] | None, offer: Offer | None) -> tuple[l
         return [Finding("credentials", False, error.what, error.hint or "Check the project's id.")], {}
     found = [Finding("credentials", True, f"project {project}")]
     found += _asked("rights", lambda: _rights(project, options))
-    found += _asked("quota", lambda: quota.answers(project, quotas, offer))
+    found += _asked("quota", lambda: quota.answers(project, quotas, job, offer))
     found += _asked("image", lambda: _image(host_image(job, offer) if job else DEFAULT_IMAGE, offer))
     found += _asked("network", lambda: _network(project, options))
     if job:

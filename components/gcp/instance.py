@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from dayfly.components.gcp import api
+from dayfly.components.gcp import api, disk
 from dayfly.components.gcp.api import Json
-from dayfly.components.gcp.options import KEPT_DISK, SSH_USER, GcpOptions, disk_type
+from dayfly.components.gcp.options import KEPT_DISK, SSH_USER, GcpOptions
 from dayfly.market.offer import Market, Offer
 from dayfly.record.formats import AttemptRequest
 
@@ -45,11 +45,11 @@ def arguments(
     account: Any,
 ) -> Json:
     """For `gcp.compute.Instance`. What is passed by keyword may hold Pulumi outputs."""
-    kind, kept = disk_type(offer.instance_type), offer.place.get(KEPT_DISK)
-    disk: Json = {"image": image, "size": offer.disk_gb, "type": kind, "labels": labels}
-    if kind.startswith("hyperdisk"):  # its defaults are higher, and are billed apart
-        disk |= {"provisioned_iops": 3000, "provisioned_throughput": 140}
-    boot: Json = {"auto_delete": True, "initialize_params": disk}
+    priced, kept = disk.of(offer), offer.place.get(KEPT_DISK)
+    wanted: Json = {"image": image, "size": priced.gb, "type": priced.kind, "labels": labels}
+    if priced.kind == disk.HYPERDISK:
+        wanted |= {"provisioned_iops": priced.provisioned_iops, "provisioned_throughput": priced.mibps}
+    boot: Json = {"auto_delete": True, "initialize_params": wanted}
     scheduling: Json = {
         "provisioning_model": MODELS[offer.market],
         "automatic_restart": False,
@@ -91,15 +91,15 @@ def flex_start_request(given: Json, queue_seconds: int) -> Json:
     """`instances.insert` for these arguments, with the wait that pulumi-gcp cannot send."""
     zone, boot = f"projects/{given['project']}/zones/{given['zone']}", given["boot_disk"]
     wanted, scheduling = boot["initialize_params"], given["scheduling"]
-    disk: Json = {"boot": True, "mode": "READ_WRITE", "autoDelete": boot["auto_delete"]}
-    disk["initializeParams"] = {
+    first: Json = {"boot": True, "mode": "READ_WRITE", "autoDelete": boot["auto_delete"]}
+    first["initializeParams"] = {
         "sourceImage": wanted["image"],
         "diskSizeGb": str(wanted["size"]),
         "diskType": f"{zone}/diskTypes/{wanted['type']}",
         "labels": wanted["labels"],
     } | {_camel(key): str(value) for key, value in wanted.items() if key.startswith("provisioned_")}
     if "kms_key_self_link" in boot:
-        disk["diskEncryptionKey"] = {"kmsKeyName": boot["kms_key_self_link"]}
+        first["diskEncryptionKey"] = {"kmsKeyName": boot["kms_key_self_link"]}
     interface = {_camel(key): value for key, value in given["network_interfaces"][0].items()}
     if "accessConfigs" in interface:
         interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT"}]
@@ -107,7 +107,7 @@ def flex_start_request(given: Json, queue_seconds: int) -> Json:
     return {
         "name": given["name"],
         "machineType": f"{zone}/machineTypes/{given['machine_type']}",
-        "disks": [disk],
+        "disks": [first],
         "networkInterfaces": [interface],
         "scheduling": {_camel(key): value for key, value in scheduling.items()}
         | {"maxRunDuration": {"seconds": str(scheduling["max_run_duration"]["seconds"])}},

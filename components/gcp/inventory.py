@@ -9,18 +9,17 @@ from typing import Literal
 from dayfly.components import pricing, tags
 from dayfly.components.contract import Inventory
 from dayfly.components.failures import Refused, login_as_usage
-from dayfly.components.gcp import access, api, offers
+from dayfly.components.gcp import access, account, api, free_resources, offers
 from dayfly.components.gcp.api import Json
+from dayfly.components.gcp.disk import Disk
 from dayfly.components.gcp.instance import MODELS, labels_of
 from dayfly.components.gcp.options import WITH_NODES, region_of
 from dayfly.components.tags import FoundMachine
 from dayfly.errors import ProviderError, UsageError
-from dayfly.market import cost
 from dayfly.market.offer import Market, Offer
 from dayfly.plan.attempt_end import MachineStatus
 from dayfly.record.formats import AttemptRequest
 
-FIREWALL_RULES = ("deny", "ssh")
 Cause = Literal["reclaimed", "deadline", "itself"]
 _LEAVING = ("STOPPING", "DEPROVISIONING")
 _BUSY = ("resourceNotReady", "resourceInUseByAnotherResource")
@@ -66,20 +65,15 @@ class GcpInventory(Inventory):
         with _understood("list of VMs and disks"), login_as_usage():
             return [one for project in _projects(known) for one in _in_project(installation, project, known)]
 
+    def remove_attempt_resources(self, request: AttemptRequest) -> None:
+        free_resources.remove_of_machine(request)
+
     def remove_free_resources(self, request: AttemptRequest) -> None:
-        offer, project = request.offer, f"projects/{request.offer.place['project']}"
-        if api.find("compute", api.instance_path(offer, request.name)):
-            raise ProviderError("the VM is still there, and needs its firewall rules and its account")
-        with contextlib.ExitStack() as steps:  # each runs, last first, even if another fails
-            rules = (*FIREWALL_RULES, "nodes") if offer.place["firewall"] == WITH_NODES else FIREWALL_RULES
-            for rule in rules if offer.place["firewall"] else ():
-                path = f"{project}/global/firewalls/{request.name}-{rule}"
-                steps.callback(api.find, "compute", path, "DELETE")
-            if not offer.place["own_account"]:
-                email = access.account_email(offer, request.name)
-                steps.callback(api.find, "iam", f"{project}/serviceAccounts/{email}", "DELETE")
-                for bucket in access.granted_buckets(offer):
-                    steps.callback(access.revoke, bucket, email)
+        try:
+            free_resources.remove_of_machine(request)
+        finally:
+            with _understood("list of VMs"):
+                free_resources.remove_of_run(request)
 
 
 @contextlib.contextmanager
@@ -185,8 +179,8 @@ def _history(request: AttemptRequest, instance: Json | None) -> tuple[Json | Non
 
 
 def _cause(request: AttemptRequest, operation: Json) -> Cause | None:
-    account = access.account_email(request.offer, request.name)
-    return "itself" if operation.get("user") == account else _ENDINGS[operation["operationType"]]
+    its_own = (request.offer.place["own_account"], *account.emails(request.offer, request.name).values())
+    return "itself" if (operation.get("user") or None) in its_own else _ENDINGS[operation["operationType"]]
 
 
 def _time(text: str) -> datetime:
@@ -210,12 +204,13 @@ def _in_project(installation: str, project: str, known: Sequence[Offer]) -> Iter
     buckets = " ".join(sorted({bucket for offer in ours for bucket in access.granted_buckets(offer)}))
     for (zone, name), item in (disks | vms).items():
         vm, disk = vms.get((zone, name)), disks.get((zone, name))
-        account = next((one["email"] for one in (vm or {}).get("serviceAccounts", ())), f"{name}@")
+        email = next((one["email"] for one in (vm or {}).get("serviceAccounts", ())), "")
         has_rules = api.find("compute", f"projects/{project}/global/firewalls/{name}-deny")
         place = {
             "project": project,
             "buckets": buckets,
-            "own_account": "" if account.startswith(f"{name}@") else account,
+            "own_account": "" if email.partition("@")[0] in (name, account.run_name(name)) else email,
+            account.SCOPE: f"{account.RUN} {account.MACHINE}",
             "firewall": WITH_NODES if has_rules else "",
         }
         offer = _offer(zone, vm, disk, known).model_copy(update={"place": place})
@@ -223,15 +218,9 @@ def _in_project(installation: str, project: str, known: Sequence[Offer]) -> Iter
 
 
 def _listed(installation: str, project: str, kind: str) -> dict[tuple[str, str], Json]:
-    found, wanted = {}, f'labels.{tags.INSTALLATION} = "{installation}"'
-    for page in api.pages("compute", f"projects/{project}/aggregated/{kind}", filter=wanted):
-        if page.get("unreachables"):
-            raise ProviderError(f"Google cannot reach {', '.join(page['unreachables'])}", "Try again later.")
-        for scope, group in page["items"].items():
-            for item in group.get(kind, ()):
-                if item["labels"].get(tags.MACHINE) == item["name"]:  # a user's copy has the labels too
-                    found[api.last(scope), item["name"]] = item
-    return found
+    found = api.in_all_zones(project, kind, f'labels.{tags.INSTALLATION} = "{installation}"')
+    # A user's copy has the labels too.
+    return {(zone, one["name"]): one for zone, one in found if one["labels"].get(tags.MACHINE) == one["name"]}
 
 
 def _offer(zone: str, vm: Json | None, disk: Json | None, known: Sequence[Offer]) -> Offer:
@@ -241,8 +230,8 @@ def _offer(zone: str, vm: Json | None, disk: Json | None, known: Sequence[Offer]
     row = pricing.find_row("gcp", region_of(zone), instance_type, market)
     rates = {}
     if disk:
-        usd_gb_month = offers.DISK_USD_GB_MONTH.get(api.last(disk["type"]), Decimal("0.10"))
-        rates["volume"] = cost.volume_rate(usd_gb_month, int(disk["sizeGb"]))
+        speed = (int(disk.get(key, 0)) for key in ("provisionedThroughput", "provisionedIops"))
+        rates["volume"] = Disk(api.last(disk["type"]), int(disk["sizeGb"]), *speed).usd_hour
     if vm and vm["status"] not in ("PENDING", *api.STOPPED):
         same = (o for o in known if (o.zone, o.instance_type, o.market) == (zone, instance_type, market))
         catalogued = row.usd_hour if row else offers.RECOVERY_USD_HOUR.get(instance_type, Decimal(0))

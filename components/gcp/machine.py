@@ -1,6 +1,9 @@
-"""The VM with its boot disk and startup script, its service account and its firewall rules."""
+"""The VM with its boot disk, startup script and firewall rules, and the run's service account."""
 
+import contextlib
 import json
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import pulumi
@@ -10,7 +13,8 @@ from pulumi import dynamic
 from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config, systemd_script
 from dayfly.components import tags
-from dayfly.components.gcp import access, api, instance, launch
+from dayfly.components.failures import Refused
+from dayfly.components.gcp import access, account, api, free_resources, instance, launch
 from dayfly.components.gcp.options import DEFAULT_IMAGE, GcpOptions, host_image
 from dayfly.components.machine import (
     FixedProvider,
@@ -19,10 +23,12 @@ from dayfly.components.machine import (
     for_recovery,
     guest_sh,
     plain_errors,
+    record_at,
     sending_error_code,
 )
-from dayfly.errors import UsageError
-from dayfly.record.formats import attempt_name
+from dayfly.errors import DayflyError, UsageError
+from dayfly.record.formats import AttemptRequest, attempt_name
+from dayfly.record.run_record import CANCEL, END, attempt_key
 
 # How long a finished machine tries to delete itself before it powers off. A new grant can take this long.
 PATIENCE_SECONDS = 600
@@ -39,15 +45,15 @@ class GcpMachine(Machine):
         self._google = provider(args.name, self._project, pulumi.ResourceOptions(parent=self))
         self._labels = args.tags.apply(instance.labels_of)
         self._shared_tags = [f"{attempt_name(args.name)}-nodes"] if args.nodes > 1 else []
-        account, grants = self._identity()
-        self.instance = self._instance(account, [*grants, *self._firewall()])
+        email, grants = self._identity()
+        self.instance = self._instance(email, [*grants, *self._firewall(self._clean_up())])
         self.instance_id = self.instance.id.apply(lambda _: args.name)
         if args.offer.market != "flex-start":  # FlexStartInstanceProvider makes these grants itself
             grant: dict[str, Any] = {
                 "project": self._project,
                 "zone": args.offer.zone,
                 "role": launch.ENDS_ITSELF,
-                "member": pulumi.Output.concat("serviceAccount:", account),
+                "member": pulumi.Output.concat("serviceAccount:", email),
             }
             name, after = args.name, self._child(self.instance)
             gcp.compute.InstanceIAMMember(f"{name}-ends-itself", instance_name=name, opts=after, **grant)
@@ -62,34 +68,63 @@ class GcpMachine(Machine):
             parent=self, providers=[self._google], depends_on=after, deleted_with=self
         )
 
-    def _description(self) -> pulumi.Output[str]:
+    def _description(self, keys: Sequence[str] = tags.ALL) -> pulumi.Output[str]:
         """Accounts and firewall rules take no labels."""
-        return self._labels.apply(lambda given: " ".join(f"{k}={given[k]}" for k in given if k in tags.ALL))
+        return self._labels.apply(lambda given: " ".join(f"{k}={given[k]}" for k in given if k in keys))
 
     def _identity(self) -> tuple[pulumi.Input[str], list[pulumi.Resource]]:
         args = self._args
         if args.job.options.service_account:
             return args.job.options.service_account, []
-        account = gcp.serviceaccount.Account(
-            args.name,
-            project=self._project,
-            account_id=args.name,
-            description=self._description(),
-            opts=self._child(),
+        emails, grants = (
+            account.emails(args.offer, args.name),
+            access.grants(args.job, args.offer, args.record),
         )
-        return account.email, [
+        if account.MACHINE in emails:
+            return self._identity_of_earlier_release(grants)
+        if args.first:  # that node has made it
+            return emails[account.RUN], []
+        props: dict[str, Any] = {
+            **args.address,
+            "attempt": args.request.apply(lambda request: request.model_dump_json()),
+            "email": emails[account.RUN],
+            "description": self._description((tags.INSTALLATION, tags.RUN)),
+            "grants": [asdict(grant) | {"condition": grant.condition or ""} for grant in grants],
+        }
+        return emails[account.RUN], [self.dynamic_child(ServiceAccountProvider(), props, self._child())]
+
+    def _identity_of_earlier_release(
+        self, grants: list[access.Grant]
+    ) -> tuple[pulumi.Input[str], list[pulumi.Resource]]:
+        """For a run that it opened. If these were left out, `pulumi up` would delete them under a live VM."""
+        name = self._args.name
+        made = gcp.serviceaccount.Account(
+            name, project=self._project, account_id=name, description=self._description(), opts=self._child()
+        )
+        return made.email, [
             gcp.storage.BucketIAMMember(
-                f"{args.name}-{number}-{grant.title}",
+                f"{name}-{number}-{grant.title}",
                 bucket=grant.bucket,
                 role=grant.role,
-                member=pulumi.Output.concat("serviceAccount:", account.email),
+                member=pulumi.Output.concat("serviceAccount:", made.email),
                 condition={"title": grant.title, "expression": grant.condition} if grant.condition else None,
                 opts=self._child(),
             )
-            for number, grant in enumerate(access.grants(args.job, args.offer, args.record))
+            for number, grant in enumerate(grants)
         ]
 
-    def _firewall(self) -> list[pulumi.Resource]:
+    def _clean_up(self) -> list[pulumi.Resource]:
+        """A project has a quota of firewall rules, and a run may be refused dozens of times."""
+        args = self._args
+        if args.first or args.name.endswith("-1"):
+            return []
+        props: dict[str, Any] = {
+            **args.address,
+            "before": args.request.apply(lambda request: request.attempt_id),
+        }
+        return [self.dynamic_child(CleanUpProvider(), props, self._child())]
+
+    def _firewall(self, after: list[pulumi.Resource]) -> list[pulumi.Resource]:
         """The `default` network lets ssh and RDP in from anywhere. The lowest priority number wins."""
         name, options = self._args.name, self._args.job.options
         priority, everything = 1 if options.ssh_cidr or self._shared_tags else 0, [{"protocol": "all"}]
@@ -109,14 +144,14 @@ class GcpMachine(Machine):
                 network=self._args.offer.place["network"],
                 direction="INGRESS",
                 target_tags=[name],
-                opts=self._child(),
+                opts=self._child(*after),
                 **rule,
             )
             for kind, rule in rules.items()
             if options.firewall
         ]
 
-    def _instance(self, account: pulumi.Input[str], after: list[pulumi.Resource]) -> pulumi.CustomResource:
+    def _instance(self, email: pulumi.Input[str], after: list[pulumi.Resource]) -> pulumi.CustomResource:
         args, offer = self._args, self._args.offer
         seconds = args.request.apply(instance.run_limit)
         given = instance.arguments(
@@ -127,7 +162,7 @@ class GcpMachine(Machine):
             script=self._script(),
             labels=self._labels,
             seconds=seconds,
-            account=account,
+            account=email,
         )
         given["tags"] += self._shared_tags
         if offer.market != "flex-start":
@@ -172,6 +207,51 @@ def provider(name: str, project: str, opts: pulumi.ResourceOptions | None = None
         if api.endpoint()
     }
     return gcp.Provider(name, project=project, opts=opts, **endpoints)
+
+
+class ServiceAccountProvider(FixedProvider):
+    """Each attempt makes sure of the run's account and its grants, and the inventory removes them.
+
+    pulumi-gcp's resources belong to one attempt, and give up on an account that is only seconds old.
+    """
+
+    @sending_error_code()
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        record, request = record_at(props), AttemptRequest.model_validate_json(props["attempt"])
+        offer, email = request.offer, props["email"]
+        # The wait counts against the job's limit. A short job is better off with a new attempt.
+        seconds = (
+            api.PATIENCE_SECONDS if offer.queues else min(request.life_seconds / 20, api.PATIENCE_SECONDS)
+        )
+
+        def check() -> None:
+            is_cancelled = request.recovers is None and record.has(CANCEL)
+            if is_cancelled or record.has(attempt_key(request.attempt_id, END)):
+                raise DayflyError(f"the run `{record.run_id}` was ended during this update", code="overtaken")
+
+        grants = [access.Grant(**one) for one in props["grants"]]
+        try:
+            account.create(offer.place["project"], email, props["description"], seconds, check)
+            for bucket in access.granted_buckets(offer):
+                access.grant(bucket, email, [one for one in grants if one.bucket == bucket], seconds)
+        except Refused as error:
+            # For a request that queues, this code would mean that its wait is spent.
+            if access.may_pass(error) and not offer.queues:
+                error.code = "capacity_unavailable"
+            raise
+        return dynamic.CreateResult(email, {})
+
+
+class CleanUpProvider(FixedProvider):
+    """Removes what the run's previous attempt on GCP has left. If that fails, the teardown does it."""
+
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        with contextlib.suppress(DayflyError):
+            earlier = record_at(props).requests()[: int(props["before"]) - 1]
+            for request in [one for one in earlier if one.offer.provider == "gcp"][-1:]:
+                for node in request.nodes:
+                    free_resources.remove_of_machine(node)
+        return dynamic.CreateResult(props["run_id"], {})
 
 
 class FlexStartInstanceProvider(FixedProvider):

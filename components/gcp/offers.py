@@ -7,18 +7,16 @@ from dataclasses import replace
 from decimal import Decimal
 
 from dayfly.components import pricing
-from dayfly.components.gcp import access, api, storage
-from dayfly.components.gcp.options import KEPT_DISK, WITH_NODES, GcpOptions, disk_type, region_of
+from dayfly.components.gcp import access, account, api, disk, storage
+from dayfly.components.gcp.options import KEPT_DISK, WITH_NODES, GcpOptions, region_of
 from dayfly.components.model import JobRequest
 from dayfly.errors import DayflyError, NoOfferError, ProviderError, UsageError, suggest
-from dayfly.market import catalog, cost
+from dayfly.market import catalog
 from dayfly.market.listing import Listing
 from dayfly.market.offer import Offer
 from dayfly.record.formats import AttemptRequest
 from dayfly.spec.model import JobSpec, Location
 
-# List prices of us-central1. Other regions charge up to about a tenth more for disks.
-DISK_USD_GB_MONTH = {"pd-balanced": Decimal("0.10"), "hyperdisk-balanced": Decimal("0.08")}
 IPV4_USD_HOUR = {"on-demand": Decimal("0.005"), "flex-start": Decimal("0.005"), "spot": Decimal("0.0025")}
 DEFAULT_DISK_GB = 100  # the smallest that Google's Deep Learning images fit
 MAX_TAGS = 56  # of 64 labels, the rest are dayfly's and Pulumi's
@@ -148,6 +146,7 @@ def _place(job: JobRequest[GcpOptions]) -> dict[str, str]:
         "network": network,
         "buckets": " ".join(ours),
         "own_account": options.service_account or "",
+        account.SCOPE: account.RUN,
         "firewall": (WITH_NODES if job.spec.nodes > 1 else "dayfly") if options.firewall else "",
     }
 
@@ -173,10 +172,10 @@ def _offer(
         return _transfer(row.region, locate(bucket)) if bucket.scheme == "gs" else Decimal(0)
 
     disk_gb = pricing.disk_gb(job, DEFAULT_DISK_GB)
-    rates = {
-        "compute": row.usd_hour,
-        "volume": cost.volume_rate(DISK_USD_GB_MONTH[disk_type(row.instance_type)], disk_gb),
-    }
+    if job.spec.disk is None:
+        disk_gb = max(disk_gb, disk.least_gb(row.instance_type, row.gpu_count))
+    boot = disk.fitting(row.instance_type, row.gpu, row.gpu_count, disk_gb)
+    rates = {"compute": row.usd_hour, "volume": boot.usd_hour}
     if job.options.public_ip:
         rates["ipv4"] = IPV4_USD_HOUR[row.market]
     return Offer(
@@ -196,7 +195,7 @@ def _offer(
         volume_minimum=False,
         queues=row.market == "flex-start" and job.spec.limits.queue > 0,
         price_date=row.as_of,
-        place=place,
+        place=place and place | boot.place,
     )
 
 
@@ -213,19 +212,21 @@ def _transfer(region: str, store_region: str | None) -> Decimal:
 def recovery_offers(job: JobRequest[GcpOptions], kept: AttemptRequest) -> list[Offer]:
     """The small machines with which `dayfly recover` reads a kept volume."""
     was, path = kept.offer, api.disk_path(kept.offer, kept.name)
-    disk = api.find("compute", path)
-    if disk is None:
+    found = api.find("compute", path)
+    if found is None:
         raise ProviderError(f"there is no disk {path}")
-    if users := disk.get("users"):
+    if users := found.get("users"):
         raise ProviderError(f"{kept.name} is attached to {api.last(users[0])}", "Detach it, and try again.")
-    kind = api.last(disk["type"])
-    fitting = [name for name in RECOVERY_USD_HOUR if disk_type(name) == kind]
-    zones = zones_of(was.place["project"], fitting) if fitting else {}
+    kind = api.last(found["type"])
+    is_hyperdisk = kind.startswith("hyperdisk")
+    fitting = [name for name in RECOVERY_USD_HOUR if disk.needs_hyperdisk(name) == is_hyperdisk]
+    zones = zones_of(was.place["project"], fitting)
     sold = [name for name in fitting if was.zone in zones[name]]
     if not sold:
         hint = "Attach it to a VM of your own, and use `dayfly recover RUN --from PATH`."
         raise NoOfferError(f"dayfly knows no small machine in {was.zone} for the {kind} {kept.name}", hint)
-    others = {"volume": cost.volume_rate(DISK_USD_GB_MONTH[kind], _RECOVERY_DISK_GB)}
+    boot = disk.Disk(disk.HYPERDISK if is_hyperdisk else disk.BALANCED, _RECOVERY_DISK_GB)
+    others = {"volume": boot.usd_hour}
     others |= {"ipv4": IPV4_USD_HOUR["on-demand"]} if job.options.public_ip else {}
     return [
         Offer(
@@ -238,7 +239,7 @@ def recovery_offers(job: JobRequest[GcpOptions], kept: AttemptRequest) -> list[O
             egress_usd_gb=was.egress_usd_gb,
             minimum_seconds=60,
             volume_minimum=False,
-            place=was.place | {KEPT_DISK: path},
+            place=was.place | boot.place | {KEPT_DISK: path},
         )
         for name in sold
     ]

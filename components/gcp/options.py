@@ -60,7 +60,7 @@ class GcpOptions(SshOptions):
     firewall: bool = True
     """Whether dayfly adds its own rules. Without them, the network's rules decide what comes in."""
     service_account: Email | None = None
-    """An account of your own that can reach the storage, in place of one for each attempt."""
+    """An account of your own that can reach the storage, in place of one for each run."""
     reservation: Reservation | None = None
     """The name of a specific reservation. Default: none is used."""
 
@@ -95,8 +95,3 @@ def host_image(job: JobRequest[GcpOptions], offer: Offer | None) -> str:
 
 def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
-
-
-def disk_type(machine_type: str) -> str:
-    is_newer = machine_type.startswith(("a3-ultra", "a4", "g4", "n4", "c4"))
-    return "hyperdisk-balanced" if is_newer else "pd-balanced"

@@ -6,8 +6,9 @@ import re
 from typing import TYPE_CHECKING
 
 from dayfly.components.contract import Inventory, LivePrices, Provider
+from dayfly.components.gcp import account, disk
 from dayfly.components.gcp.api import has_credentials
-from dayfly.components.gcp.options import SSH_USER, GcpOptions, disk_type, host_image
+from dayfly.components.gcp.options import SSH_USER, GcpOptions, host_image
 from dayfly.components.gcp.storage import CloudStorage
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
 from dayfly.errors import Refusal
@@ -19,11 +20,15 @@ if TYPE_CHECKING:
 
 # pulumi-gcp leaves out the code of an operation's error, so its text counts too.
 _PATTERNS: dict[Refusal, tuple[str, ...]] = {
-    "quota_exceeded": ("QUOTA_EXCEEDED", r"Quota '\w+' exceeded"),
+    "quota_exceeded": ("QUOTA_EXCEEDED", r"Quota '\w+' exceeded", account.FULL),
     "capacity_unavailable": (
         "RESOURCE_POOL_EXHAUSTED",
         "does not have enough resources",
         "is currently unavailable in",
+        "failed to start due to preemption",
+        # These pass with time, and Google has certainly refused. After a 5xx, that is not certain.
+        "Error 429|[rR]ateLimitExceeded|Operation rate exceeded|Too many conflicts",
+        account.NOT_KNOWN_YET,
     ),
     "credentials_rejected": ("Error 401", "invalid_grant", "could not find default credentials"),
 }
@@ -49,10 +54,10 @@ class Gcp(Provider[GcpOptions]):
     def terms(self, job: JobRequest[GcpOptions], offer: Offer) -> Terms:
         from dayfly.components import machine_keys
 
-        options = job.options
+        options, boot = job.options, disk.of(offer)
         inbound = options.inbound(offer.nodes)
-        reach = "with the rights that you gave it" if options.service_account else "for this attempt alone"
-        credentials = [f"a service account {reach}, which may manage this VM and its disk"]
+        reach = "with the rights that you gave it" if options.service_account else "for this run alone"
+        credentials = [f"a service account {reach}, which may manage the run's VMs and their disks"]
         if job.storage.scheme != "gs":
             credentials += machine_keys.described(job)
         elif not options.service_account:
@@ -70,7 +75,7 @@ class Gcp(Provider[GcpOptions]):
         return Terms(
             resources={
                 "instance": f"{offer.instance_type} from {host_image(job, offer).rpartition('/')[2]}",
-                "volume": f"{offer.disk_gb} GB {disk_type(offer.instance_type)}, encrypted with "
+                "volume": f"{boot.gb} GB {boot.kind} at {boot.mibps} MiB/s, encrypted with "
                 + ("your key" if options.kms_key else "Google's key"),
                 "script": "the bootstrap, in the VM's metadata",
                 "firewall": inbound if options.firewall else "only your network's own rules",

@@ -1,9 +1,12 @@
-"""Whether the project's GPU quotas leave room for an offer."""
+"""Whether the project's quotas leave room for an offer."""
 
 from collections.abc import Iterator
 
-from dayfly.components.gcp import api
+from dayfly.components.gcp import api, disk
 from dayfly.components.gcp.api import Json
+from dayfly.components.gcp.instance import BACKSTOP_SECONDS
+from dayfly.components.gcp.options import GcpOptions
+from dayfly.components.model import JobRequest
 from dayfly.errors import NoOfferError, ProviderError
 from dayfly.market.offer import Offer
 
@@ -44,26 +47,29 @@ def _judge(project: str, quota: Json, where: str, wanted: int) -> tuple[bool, st
     return enough, detail, f"Ask for more {quota['metric']} at {_PAGE.format(project)}"
 
 
-def answers(project: str, everywhere: Quotas, offer: Offer | None) -> Answers:
+def answers(
+    project: str, everywhere: Quotas, job: JobRequest[GcpOptions] | None, offer: Offer | None
+) -> Answers:
     page, wanted = _PAGE.format(project), offer.gpu_count * offer.nodes if offer else 1
     if quota := _global(everywhere, offer):
         yield _judge(project, quota, "over all regions", wanted)
     region = offer.region if offer else "us-central1"
     regional = of(f"projects/{project}/regions/{region}")
-    if offer is None:
+    if job is None or offer is None:
         metrics = [f"{kind}NVIDIA_{gpu}_GPUS" for gpu in _METRICS.values() for kind in ("", "PREEMPTIBLE_")]
         limits = {name: regional.get(name, {}).get("limit") for name in metrics}
         some = ", ".join(f"{name} {limit:g}" for name, limit in limits.items() if limit)
         yield bool(some) or None, f"in {region}: {some or 'none for GPUs'}", f"Ask for some at {page}"
         return
-    metric = f"NVIDIA_{_METRICS.get(offer.gpu or '')}_GPUS"
-    # A Spot VM draws on the standard quota until the project has a preemptible one.
-    preemptible = regional.get(f"PREEMPTIBLE_{metric}")
-    if offer.market == "flex-start" or (offer.market == "spot" and preemptible and preemptible["limit"]):
+    boot = disk.of(offer)
+    if boot.kind != disk.HYPERDISK and (quota := regional.get("SSD_TOTAL_GB")):
+        yield _judge(project, quota, f"in {region}", boot.gb * offer.nodes)
+    metric, is_temporary = f"NVIDIA_{_METRICS.get(offer.gpu or '')}_GPUS", _is_temporary(job, offer)
+    if is_temporary and regional.get(f"PREEMPTIBLE_{metric}", {}).get("limit"):
         metric = f"PREEMPTIBLE_{metric}"
     if metric in regional and not offer.instance_type.startswith("a3-mega"):  # a family of its own
         yield _judge(project, regional[metric], f"in {region}", wanted)
-    elif found := _of_family(project, offer):
+    elif found := _of_family(project, offer, is_temporary):
         name, limit = found
         detail = f"{name} in {region}: a limit of {limit}, {wanted} needed; its use is not reported"
         yield limit < 0 or limit >= wanted, detail, f"Ask for more {name} at {page}"
@@ -72,20 +78,27 @@ def answers(project: str, everywhere: Quotas, offer: Offer | None) -> Answers:
         yield None, f"Google's API does not report the {offer.gpu} quota", remedy
 
 
-def _of_family(project: str, offer: Offer) -> tuple[str, int] | None:
+def _is_temporary(job: JobRequest[GcpOptions], offer: Offer) -> bool:
+    """Such a VM draws on the standard quota until the project has a preemptible one, and then only on that.
+
+    An on-demand VM is one too, since Google deletes it at its limit.
+    """
+    ends_soon = job.spec.limits.duration + BACKSTOP_SECONDS <= 7 * 86400
+    return offer.market != "on-demand" or (ends_soon and not job.options.reservation)
+
+
+def _of_family(project: str, offer: Offer, is_temporary: bool) -> tuple[str, int] | None:
     """The quota's name and limit, from the Cloud Quotas API. None if that is off or has no answer."""
     family = _FAMILIES.get(offer.instance_type.rpartition("-")[0])
     if family is None:
         return None
-    metric = "GPUS_PER_GPU_FAMILY" if offer.market == "on-demand" else f"PREEMPTIBLE_{family}_GPUS"
-    value = _read(project, metric, offer.region, family)
-    if value is None:
-        return None
-    # A Spot VM draws on the standard quota until the project has a preemptible one.
-    falls_back = offer.market == "spot" and not value
-    if falls_back and (standard := _read(project, "GPUS_PER_GPU_FAMILY", offer.region, family)):
-        return f"GPUS_PER_GPU_FAMILY for {family}", standard
-    return (f"{metric} for {family}" if offer.market == "on-demand" else metric), value
+    name = f"PREEMPTIBLE_{family}_GPUS"
+    if preemptible := _read(project, name, offer.region, family) if is_temporary else None:
+        return name, preemptible
+    standard = _read(project, "GPUS_PER_GPU_FAMILY", offer.region, family)
+    if standard or offer.market == "on-demand":
+        return None if standard is None else (f"GPUS_PER_GPU_FAMILY for {family}", standard)
+    return None if preemptible is None else (name, 0)
 
 
 def _read(project: str, metric: str, region: str, family: str) -> int | None:

@@ -14,6 +14,7 @@ from obstore import exceptions
 from obstore.store import GCSStore, ObjectStore, S3Store
 
 from dayfly.errors import RecordError, StoreError, UsageError
+from dayfly.record.absence import Absence
 from dayfly.record.connect import Access, NoCredentialsError, connect, volume_region
 from dayfly.spec.model import Location
 
@@ -38,6 +39,7 @@ class Store:
     def __init__(self, location: Location, access: Access | None = None) -> None:
         self.location, self.access = location, access or {}
         self._client: ObjectStore | None = None
+        self._absence = Absence(lambda key: self._open().head(key))
         self._volume = None
         if location.scheme == "s3" and volume_region(location.endpoint):
             from dayfly.record.network_volume import NetworkVolume
@@ -58,7 +60,7 @@ class Store:
         return (self.location / key).url if key else self.location.url
 
     def head(self, key: str) -> "ObjectMeta | None":
-        with self._errors("read", key), contextlib.suppress(*_MISSING):
+        with self._errors("read", key), contextlib.suppress(*_MISSING), self._unmasked(key):
             return (self._volume or self._open()).head(key)
         return None
 
@@ -70,11 +72,12 @@ class Store:
         """A small object, whole."""
         with self._errors("read", key):
             try:
-                if self._volume:
-                    if len(data := self._volume.get(key, MAX_OBJECT_BYTES + 1)) <= MAX_OBJECT_BYTES:
-                        return data
-                elif (answer := self._open().get(key)).meta["size"] <= MAX_OBJECT_BYTES:
-                    return bytes(answer.bytes())
+                with self._unmasked(key):
+                    if self._volume:
+                        if len(data := self._volume.get(key, MAX_OBJECT_BYTES + 1)) <= MAX_OBJECT_BYTES:
+                            return data
+                    elif (answer := self._open().get(key)).meta["size"] <= MAX_OBJECT_BYTES:
+                        return bytes(answer.bytes())
             except _MISSING as error:
                 if "<Code>NoSuchBucket</Code>" in str(error):
                     raise
@@ -191,7 +194,7 @@ class Store:
         return [path.rpartition("/")[2] for path in found]
 
     def delete(self, key: str) -> None:
-        with self._errors("delete", key), contextlib.suppress(*_MISSING):
+        with self._errors("delete", key), contextlib.suppress(*_MISSING), self._unmasked(key):
             (self._volume or self._open()).delete(key)
 
     def delete_under(self, prefix: str, last: tuple[str, ...] = ()) -> None:
@@ -244,6 +247,16 @@ class Store:
                 Path(self.location.url).mkdir(parents=True, exist_ok=True, mode=0o700)
             self._client = connect(self.location.model_dump(), self.access)
         return self._client
+
+    @contextlib.contextmanager
+    def _unmasked(self, key: str) -> Iterator[None]:
+        """A machine may not list, and so may be refused an object that is only missing."""
+        try:
+            yield
+        except exceptions.PermissionDeniedError:
+            if self.access and not self._volume and self._absence.explains_refusal(key):
+                raise FileNotFoundError(key) from None
+            raise
 
     @contextlib.contextmanager
     def _errors(self, verb: str, key: str) -> Iterator[None]:

@@ -87,7 +87,10 @@ class Reaper:
                 if leftover.kept and observed:
                     observed = replace(observed, state="kept", volume=leftover.id, nodes=())
                 return self.report("kept" if leftover.kept else "failed", machine, observed, leftover.why)
-            inventory_of(request).remove_free_resources(request)
+            if record.has(CLOSED):
+                inventory_of(request).remove_free_resources(request)
+            else:
+                inventory_of(request).remove_attempt_resources(request)
         if (observed and observed.state != "gone") or record.has(CLOSED):
             self.report(self.removed, machine, observed, why)
 

@@ -21,6 +21,7 @@ class GcpSite(Site):
         self.cloud = cloud = stage.closing.enter_context(Cloud(stage.booter))
         cloud.latency, cloud.page_size = 0.5 if stage.is_real else 2, 500
         cloud.storage.add_bucket("records")
+        cloud.storage.hides_missing = True  # only the real tier stores its record here
         # A login is cached by the path of its key.
         self.set_env(**cloud.launcher_env(Path(tempfile.mkdtemp(dir=stage.folder))))
         self.meter, self.server, self.plugins = cloud.meter, cloud.api, (lambda: Google(cloud),)

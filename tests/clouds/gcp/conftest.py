@@ -1,5 +1,6 @@
 import time
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,6 +41,7 @@ def one_clock(cloud, monkeypatch):
 
     monkeypatch.setattr(formats, "datetime", CloudTime)
     monkeypatch.setattr(Clock, "sleep", sleep)
+    monkeypatch.setattr(api, "time", SimpleNamespace(sleep=cloud.clock.advance, monotonic=cloud.clock))
 
 
 @pytest.fixture

@@ -26,6 +26,16 @@ def beat(run):
     run.record.write(attempt_key(run.request.attempt_id, HEARTBEAT), Heartbeat(at=now(), phase="running"))
 
 
+def after_vms(cloud, count, action):
+    """Calls `action` when a create comes in and this many VMs have been asked for already."""
+
+    def look(_request):
+        if len(cloud.compute.created) == count:
+            action()
+
+    cloud.api.fault("POST", "/instances$", 500, when=look)  # it never matches
+
+
 def assert_settled(cloud, receipt, seconds=4):
     """Nothing is left, and the receipt is within a few seconds' worth of the bill."""
     assert (cloud.contents(), cloud.meter.billing(), receipt.leftovers) == ([], [], ())

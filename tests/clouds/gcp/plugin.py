@@ -92,7 +92,7 @@ class Google(Plugin):
     def call(self, doing, method, path, body=None, missing_ok=False):
         """Transient failures are retried, whatever the method, as the provider's transport does."""
         token = self.cloud.iam.token(self.cloud.iam.launcher)["access_token"]
-        for _ in range(4):
+        for pause in (0.5, 0.5, 1, 1.5):
             try:
                 headers = {"Authorization": f"Bearer {token}", "Connection": "close"}
                 answer = HTTP.request(method, f"{self.cloud.api.url}/{path}", json=body, headers=headers)
@@ -105,6 +105,8 @@ class Google(Plugin):
             problem = f"googleapi: Error {error['code']}: {error['message']}, {error['errors'][0]['reason']}"
             if answer.status_code not in (429, 500, 502, 503):
                 break
+            if answer.status_code == 429:
+                self.cloud.clock.advance(pause)
         raise PluginError(f"Error {doing}: {problem}")
 
     def wait(self, doing, operation):

@@ -84,6 +84,7 @@ def test_a_spot_notice_saves_the_checkpoint_for_the_next_attempt(booter, cloud, 
         echo training
         sleep 999 & wait
     """
+    cloud.storage.hides_missing = True
     run, vm = launch(run=script, market="spot")
     wait_for(lambda: "training" in run.log())
     vm.preempt()

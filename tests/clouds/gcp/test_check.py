@@ -70,11 +70,35 @@ def test_a_global_quota_that_is_only_in_use_is_left_to_the_launch(cloud, open_ru
     assert open_run().watch().reason == "quota_exceeded"
 
 
-def test_each_market_is_held_to_the_quota_that_it_draws_on(cloud):
-    cloud.compute.quotas["PREEMPTIBLE_NVIDIA_L4_GPUS"] = 0
-    assert "Ask for more PREEMPTIBLE_NVIDIA_L4_GPUS" in said(False, market="flex-start")
-    assert said(False, market="spot") == ""
-    assert "does not report the B200 quota" in said(None, gpu="B200:8", market="spot")
+@pytest.mark.parametrize(("standard", "preemptible"), [(8, 0), (0, 8), (8, 1), (0, 0)])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"market": "spot"},
+        {"market": "flex-start"},
+        {"limits": {"duration": "8d"}},
+        {"options": {"reservation": "ours", "zone": "us-central1-a"}},
+    ],
+    ids=["on-demand", "spot", "flex-start", "over a week", "reserved"],
+)
+def test_check_reads_the_quota_that_a_launch_draws_on(cloud, open_run, changes, standard, preemptible):
+    cloud.compute.reservations["ours"] = "us-central1-a"
+    cloud.compute.quotas |= {"NVIDIA_L4_GPUS": standard, "PREEMPTIBLE_NVIDIA_L4_GPUS": preemptible}
+    if preemptible == 1:
+        open_run(market="spot").launch()
+    changes = changes | {"limits": changes.get("limits", {}) | {"queue": "0s"}}
+    complaint, receipt = said(False, **changes), open_run(**changes).launch()
+    assert bool(complaint) == (receipt.reason == "quota_exceeded")
+    if complaint:
+        assert complaint.startswith(receipt.detail.split("'")[1])
+
+
+def test_a_disk_that_passes_the_regions_quota_is_found(cloud, open_run):
+    cloud.compute.quotas["SSD_TOTAL_GB"] = 500
+    assert "SSD_TOTAL_GB in us-central1: 0 of 500 in use, 600 needed" in said(False, disk="300GB", nodes=2)
+    assert open_run(disk="600GB").launch().reason == "quota_exceeded"
+    assert said(False, disk="600GB", gpu="RTX PRO 6000") == said(False, gpu="A100-80GB:8") == ""
 
 
 def test_a_newer_gpu_is_held_to_its_familys_quota_in_its_region(cloud):
@@ -91,12 +115,17 @@ def test_a_newer_gpu_is_held_to_its_familys_quota_in_its_region(cloud):
     assert "does not report the H100 quota" in said(None, gpu="H100:8")
 
 
-def test_a_newer_gpu_has_a_preemptible_quota_and_only_spot_can_do_without(cloud):
+def test_a_newer_gpu_draws_on_its_preemptible_quota_once_it_has_one(cloud):
+    assert "does not report the B200 quota" in said(None, gpu="B200:8", market="spot")
     cloud.quotas.limits["PREEMPTIBLE-NVIDIA-B200-GPUS-per-project-region"] = [({}, 0)]
     assert "Ask for more PREEMPTIBLE_NVIDIA_B200_GPUS" in said(False, gpu="B200:8", market="spot")
     cloud.quotas.limits["GPUS-PER-GPU-FAMILY-per-project-region"] = [({"gpu_family": "NVIDIA_B200"}, 8)]
     assert "a limit of 8, 8 needed" in said(True, gpu="B200:8", market="spot")
-    assert "Ask for more PREEMPTIBLE_NVIDIA_B200_GPUS" in said(False, gpu="B200:8", market="flex-start")
+    assert "a limit of 8, 8 needed" in said(True, gpu="B200:8", market="flex-start")
+    cloud.quotas.limits["PREEMPTIBLE-NVIDIA-RTX-PRO-6000-GPUS-per-project-region"] = [({}, 4)]
+    assert "PREEMPTIBLE_NVIDIA_RTX_PRO_6000_GPUS in us-central1: a limit of 4" in said(
+        True, gpu="RTX PRO 6000"
+    )
 
 
 def test_the_host_image_that_a_container_gets_is_the_one_checked(cloud):

@@ -10,7 +10,7 @@ from dayfly.plan.receipt import exit_code
 from dayfly.stacks.attempts.inventory import inventory_of
 from dayfly.stacks.commands import rm
 from tests.clouds.gcp.emulator.discovery import error_body
-from tests.clouds.gcp.jobs import assert_settled, beat
+from tests.clouds.gcp.jobs import after_vms, assert_settled, beat
 
 ZONES = {f"us-central1-{letter}" for letter in "abcf"}
 INSERT, INSTANCE = r"/instances$", r"/instances/[^/]+$"
@@ -28,6 +28,27 @@ def test_a_sold_out_zone_costs_one_request_and_the_next_is_tried(cloud, open_run
     run = open_run()
     assert [attempt.number for attempt in run.launch().attempts] == [1]
     assert [vm.zone[-1] for vm in cloud.compute.created] == ["a", "b", "c"]
+    assert_settled(cloud, run.destroy())
+
+
+@pytest.mark.parametrize("stays", [False, True], ids=["deleted", "stopped"])
+def test_vms_that_are_preempted_as_they_start_only_cost_their_zone_its_turn(cloud, open_run, stays):
+    cloud.compute.preempts_at_start = dict.fromkeys(ZONES, stays)
+    after_vms(cloud, 3, cloud.compute.preempts_at_start.clear)
+    run = open_run(market="spot", limits={"attempts": 1})
+    receipt = run.launch()
+    assert {one.reason for one in receipt.passed_over} == {"capacity_unavailable"}
+    assert (receipt.status, len(cloud.compute.created), len(cloud.compute.disks)) == ("provisioning", 4, 1)
+    assert_settled(cloud, run.destroy())
+
+
+@pytest.mark.parametrize("market", ["on-demand", "flex-start"])
+@pytest.mark.parametrize("status", [429, 403])
+def test_a_rate_limit_on_creates_is_outlasted(cloud, open_run, market, status):
+    body = error_body(status, "rateLimitExceeded", "Rate Limit Exceeded")
+    cloud.clock.after(45, cloud.api.fault("POST", INSERT, status, body, times=math.inf).clear)
+    run = open_run(market=market)
+    assert (run.launch().status, len(cloud.compute.created)) == ("provisioning", 1)
     assert_settled(cloud, run.destroy())
 
 

@@ -1,16 +1,20 @@
 """What a launch puts in the project."""
 
 import re
+from dataclasses import replace
+from decimal import Decimal
 from importlib import resources
 
 import httpx
 import pytest
 
 from dayfly.components.gcp.options import DEFAULT_IMAGE
+from dayfly.components.gcp.provider import PROVIDER
 from dayfly.errors import StoreError, UsageError
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
 from dayfly.stacks.commands import ssh
+from dayfly.stacks.prepare.providers import job_request
 from tests.clouds.gcp.jobs import DEEP_LEARNING, KMS_KEY, SSH_KEY
 from tests.clouds.rig.lint import check_user_data
 
@@ -57,6 +61,39 @@ def test_each_gpu_and_market_launches_and_bills_what_was_quoted(cloud, launch, g
     assert margin == (300 if market == "flex-start" else 60)
 
 
+@pytest.mark.parametrize(
+    ("changes", "least_mibps"),
+    [
+        ({"gpu": "L4"}, 160),
+        ({"gpu": "A100-40GB"}, 240),
+        ({"gpu": "A100-80GB:8"}, 450),
+        ({"gpu": "A100-80GB:8", "disk": "4000GB"}, 1200),
+        ({"gpu": "RTX PRO 6000"}, 550),
+        ({"gpu": "H100:8"}, 2400),
+        ({"gpu": "B200:8", "market": "flex-start"}, 2400),
+        ({"gpu": "H200:8", "market": "spot", "disk": "10GB"}, 1250),
+    ],
+    ids=str,
+)
+def test_the_disk_is_as_fast_as_the_gpus_need_and_that_is_in_every_price(cloud, launch, changes, least_mibps):
+    run, vm = launch(limits={"budget": 20, "duration": "2d"}, **changes)
+    assert vm.disk_mibps >= least_mibps
+    assert f"{int(vm.disk_mibps)} MiB/s" in run.plan.terms.resources["volume"]
+    hourly = sum(item.hourly for item in cloud.meter.items)
+    (found,) = PROVIDER.inventory().find_all(run.record.store.installation, [run.request.offer])
+    offline = PROVIDER.offers(replace(job_request(run.plan.spec, "gcp"), offline=True))
+    for quoted in (run.plan.cost.hourly_usd, found.offer.hourly_usd, min(one.hourly_usd for one in offline)):
+        assert abs(quoted - hourly) < 0.0001
+    assert (
+        hourly * run.request.life_seconds / 3600 <= run.plan.cost.worst_case_usd + Decimal("0.0001") <= 20.001
+    )
+    assert run.request.offer.rates["volume"] < hourly / 20 or "disk" in changes
+    cloud.clock.advance(600)
+    receipt = run.destroy()
+    (billed,) = (item.usd for item in receipt.cost.items if item.kind == "volume")
+    assert float(billed) == pytest.approx(float(cloud.meter.items[0].hourly) / 6, rel=0.05)
+
+
 def test_nothing_comes_in_and_other_machines_are_unaffected(cloud, launch):
     run, vm = launch()
     assert not cloud.compute.admits(vm, "203.0.113.9", 22)
@@ -77,7 +114,11 @@ def test_ssh_comes_in_from_the_given_range_only(cloud, launch, monkeypatch):
     assert address == vm.resource["networkInterfaces"][0]["accessConfigs"][0]["natIP"]
 
 
-def test_the_machine_reaches_its_own_prefix_and_its_inputs_and_no_more(cloud, launch, monkeypatch):
+@pytest.mark.parametrize("hides_missing", [False, True])
+def test_the_machine_reaches_its_own_prefix_and_its_inputs_and_no_more(
+    cloud, launch, monkeypatch, hides_missing
+):
+    cloud.storage.hides_missing = hides_missing
     cloud.storage.add_bucket(
         "sets", {'it\'s "a"/x': b"x", 'it\'s "a"2/x': b"no", "one.bin": b"1", "one.bin2": b"no"}
     )

@@ -100,6 +100,7 @@ def test_the_parts_add_up_to_googles_published_price_of_each_whole_machine(viewe
         ("g4-standard-48", "on-demand"): 4.5,
         ("a2-highgpu-1g", "on-demand"): 3.673,
         ("a2-ultragpu-1g", "on-demand"): 5.069,
+        ("a2-ultragpu-8g", "on-demand"): 40.55,
         ("a3-highgpu-8g", "on-demand"): 88.49,
         ("a3-highgpu-8g", "flex-start"): 38.32,
         ("a3-megagpu-8g", "on-demand"): 93.4,

@@ -31,8 +31,8 @@ def essence(value):
 
 
 def creations(cloud):
-    posts = cloud.api.seen("POST", r"/(instances|firewalls|serviceAccounts|b)$")
-    return {post.json().get("name") or post.json()["accountId"]: essence(post.json()) for post in posts}
+    posts = cloud.api.seen("POST", r"/(instances|firewalls|b)$")
+    return {post.json()["name"]: essence(post.json()) for post in posts}
 
 
 @pytest.mark.slow
@@ -55,10 +55,12 @@ def test_the_real_provider_sends_what_the_stand_in_sends(cloud, open_run, tmp_pa
         tofu = Tofu(
             real, tmp_path / "tofu", [*spot.stack.resources, *reserved.stack.resources, *setup.resources]
         )
+        real.iam.accounts |= cloud.iam.accounts  # these and their grants are not the provider's work
         applied = tofu.run("apply")
         assert applied.returncode == 0, applied.stdout
         assert creations(real) == creations(cloud)
-        assert sorted(map(str, real.contents())) == sorted(map(str, cloud.contents()))
+        made = [one for one in map(str, cloud.contents()) if "/buckets/" not in one]
+        assert sorted(map(str, real.contents())) == sorted(made)
 
         # This is why the inventory removes a machine, and not the provider.
         for vm in real.compute.created:
@@ -68,12 +70,15 @@ def test_the_real_provider_sends_what_the_stand_in_sends(cloud, open_run, tmp_pa
 
 @pytest.mark.slow
 def test_the_real_providers_words_for_a_refusal_are_understood(cloud, open_run, tmp_path):
-    run = open_run(options={"service_account": (account := "trainer@research-1234.iam.gserviceaccount.com")})
-    cloud.iam.accounts[account] = {}
-    run.launch()
+    (run := open_run(market="spot")).launch()
     with Cloud() as real:
-        real.iam.accounts[account] = {}
         tofu = Tofu(real, tmp_path / "tofu", run.stack.resources)
+        refused = tofu.run("apply").stdout
+        assert "'serviceAccount'" in refused and PROVIDER.refusal(refused) == "capacity_unavailable"
+        real.iam.accounts |= cloud.iam.accounts
+        real.compute.preempts_at_start["us-central1-a"] = False
+        refused = tofu.run("apply").stdout
+        assert "preemption" in refused and PROVIDER.refusal(refused) == "capacity_unavailable"
         real.compute.sold_out.add("us-central1-a")
         assert PROVIDER.refusal(tofu.run("apply").stdout) == "capacity_unavailable"
         real.compute.quotas["NVIDIA_L4_GPUS"] = 0
@@ -89,7 +94,9 @@ def test_the_real_provider_attaches_a_kept_disk_so_that_it_outlives_the_helper(c
     (run := open_run(options={"kms_key": KMS_KEY})).launch()
     kept_disks.report_unsaved(run)
     run.watch()
-    applied = Tofu(cloud, tmp_path / "tofu", kept_disks.declared_helper(run)).run("apply")
+    accounts, declared = dict(cloud.iam.accounts), kept_disks.declared_helper(run)
+    cloud.iam.accounts |= accounts  # the run's went with that helper, and is not the provider's work
+    applied = Tofu(cloud, tmp_path / "tofu", declared).run("apply")
     assert applied.returncode == 0, applied.stdout
     kept, by_stand_in, helper = cloud.compute.created
     assert [disk["source"] for disk in helper.resource["disks"]] == [

@@ -36,7 +36,9 @@ class Compute:
         self.vms, self.disks, self.firewalls, self.operations = {}, {}, {}, {}
         self.created = []  # every Vm, also those that are gone
         self.sold_out = set()  # zones
-        self.quotas = {"GPUS_ALL_REGIONS": 16}  # the same in each region; 8 where not given
+        self.preempts_at_start = {}  # zone -> whether the VM then stays, stopped
+        # The same in each region, and 8 where not given. A project has no preemptible quota until it asks.
+        self.quotas = {"GPUS_ALL_REGIONS": 16, "SSD_TOTAL_GB": 40960, "FIREWALLS": 100}
         self.reservations = {}  # name -> zone
         self.networks = {f"{self.prefix}/global/networks/default"}
         self.subnetworks = {}  # path -> network
@@ -130,8 +132,18 @@ class Compute:
     def refusal(self, vm):
         """Why the VM cannot have its hardware now. This arrives in the operation, not in the answer."""
         region = vm.zone[:-2]
+        for account in vm.request.get("serviceAccounts", []):
+            if not self.cloud.iam.knows("compute", email := account["email"]):
+                why = f"The resource '{email}' of type 'serviceAccount' was not found."
+                return "EXTERNAL_RESOURCE_NOT_FOUND", why
+        disk, limit = vm.request["disks"][0]["initializeParams"], self.quotas["SSD_TOTAL_GB"]
+        if (
+            "/pd-" in disk["diskType"]
+            and self._usage("SSD_TOTAL_GB", region) + int(disk["diskSizeGb"]) > limit
+        ):
+            return "QUOTA_EXCEEDED", f"Quota 'SSD_TOTAL_GB' exceeded.  Limit: {limit:.1f} in region {region}."
         for metric, where in ((self._metric(vm), f"in region {region}"), ("GPUS_ALL_REGIONS", "globally")):
-            limit = self.quotas.get(metric, 8)
+            limit = self._limit(metric)
             if vm.shape.gpus and self._usage(metric, region) + vm.shape.gpus > limit:
                 return "QUOTA_EXCEEDED", f"Quota '{metric}' exceeded.  Limit: {limit:.1f} {where}."
         reserved = vm.request.get("reservationAffinity", {}).get("values")
@@ -145,14 +157,22 @@ class Compute:
         return None
 
     def _metric(self, vm):
-        """A Spot VM draws on the standard quota until the project has a preemptible one."""
+        """Temporary VMs draw on the standard quota until the project has a preemptible one, then on that."""
         metric = f"NVIDIA_{vm.shape.gpu}_GPUS"
-        preemptible = vm.model == "FLEX_START" or (
-            vm.model == "SPOT" and self.quotas.get(f"PREEMPTIBLE_{metric}", 8)
+        is_temporary = vm.model != "STANDARD" or (
+            int(vm.scheduling.get("maxRunDuration", {}).get("seconds", 10**9)) <= 7 * 86400
+            and vm.scheduling.get("instanceTerminationAction") == "DELETE"
+            and vm.request.get("reservationAffinity", {}).get("consumeReservationType") == "NO_RESERVATION"
         )
-        return f"PREEMPTIBLE_{metric}" if preemptible else metric
+        return f"PREEMPTIBLE_{metric}" if is_temporary and self._limit(f"PREEMPTIBLE_{metric}") else metric
+
+    def _limit(self, metric):
+        return self.quotas.get(metric, 0 if metric.startswith("PREEMPTIBLE_") else 8)
 
     def _usage(self, metric, region):
+        if metric == "SSD_TOTAL_GB":
+            here = (disk for disk in self.disks.values() if f"/{region}-" in disk["zone"])
+            return sum(int(disk["sizeGb"]) for disk in here if "/pd-" in disk["type"])
         return sum(
             vm.shape.gpus
             for vm in self.vms.values()
@@ -212,8 +232,6 @@ class Compute:
                 "resource.networkInterfaces[0].subnetwork", interface["subnetwork"], "Wrong region."
             )
         for account in body.get("serviceAccounts", []):
-            if account["email"] not in self.cloud.iam.accounts:
-                raise invalid("resource.serviceAccounts[0]", account["email"], "The account was not found.")
             self.cloud.iam.require(caller, "iam.serviceAccounts.actAs", account["email"])
         vm = Vm(self, zone, body)
         self.vms[vm.path] = vm
@@ -281,6 +299,8 @@ class Compute:
         path += f"/{body['name']}"
         if path in self.firewalls:
             raise error(409, "alreadyExists", f"The resource '{path}' already exists")
+        if len(self.firewalls) >= (limit := self.quotas["FIREWALLS"]):
+            raise error(403, "quotaExceeded", f"Quota 'FIREWALLS' exceeded.  Limit: {limit:.1f} globally.")
         network = self._networks_get(caller, request, relative(body["network"]))["selfLink"]
         self.firewalls[path] = body | {
             "id": str(secrets.randbits(62)),
@@ -336,14 +356,12 @@ class Compute:
         """Newer GPUs have no metric here: their quota is only in the Cloud Quotas API."""
         known = document("compute")["schemas"]["Quota"]["properties"]["metric"]["enum"]
         metrics = [metric for metric in known if re.fullmatch(r"(PREEMPTIBLE_)?NVIDIA_.*", metric)]
-        return self._quota_report(path, metrics)
+        return self._quota_report(path, [*metrics, "SSD_TOTAL_GB"])
 
     def _projects_get(self, caller, request, path):
         return self._quota_report(path, ["GPUS_ALL_REGIONS"])
 
     def _quota_report(self, path, metrics):
         name = rules.last(path)
-        quotas = [
-            {"metric": m, "limit": self.quotas.get(m, 8), "usage": self._usage(m, name)} for m in metrics
-        ]
+        quotas = [{"metric": m, "limit": self._limit(m), "usage": self._usage(m, name)} for m in metrics]
         return {"name": name, "quotas": quotas}

@@ -9,6 +9,8 @@ DISK_USD_GIB_MONTH = {
     "pd-ssd": Decimal("0.17"),
     "hyperdisk-balanced": Decimal("0.08"),
 }
+IOPS_USD_MONTH, MIBPS_USD_MONTH = Decimal("0.005"), Decimal("0.04")  # of a Hyperdisk, above 3,000 and 140
+PD_MIBPS = {"pd-balanced": (140, 0.28), "pd-ssd": (240, 0.48)}  # the baseline, and what each GiB adds
 IPV4_USD_HOUR = {"STANDARD": "0.005", "FLEX_START": "0.005", "SPOT": "0.0025"}
 IMAGES = {  # project and family: the image's size in GiB
     ("ubuntu-os-accelerator-images", "ubuntu-accelerator-2404-amd64-with-nvidia-580"): 10,
@@ -44,6 +46,7 @@ SHAPES = {
     ),
     "a2-highgpu-1g": Shape("A100", 1, "bf", PD, {US: ("3.6734", "1.928", "2.0")}),
     "a2-ultragpu-1g": Shape("A100_80GB", 1, "ac", PD, {US: ("5.0688", "2.7595", "2.4")}, 1),
+    "a2-ultragpu-8g": Shape("A100_80GB", 8, "ac", PD, {US: ("40.5504", "22.0764", "19.2")}, 8),
     "a3-highgpu-1g": Shape("H100", 1, "a", PD + HYPERDISK, {US: (None, "6.3262", "4.79")}, 2, True),
     "a3-highgpu-8g": Shape("H100", 8, "a", PD + HYPERDISK, {US: ("88.49", "50.6095", "38.32")}, 16, True),
     "a3-ultragpu-8g": Shape("H200", 8, "b", HYPERDISK, {US: (None, "50.8744", "42.4")}, 32, True),

@@ -51,6 +51,11 @@ def _holds(expression, resource):
     return _program(expression).evaluate({"resource": celpy.json_to_cel({"name": resource})})
 
 
+def _denied(verb):
+    message = f"Permission 'iam.serviceAccounts.{verb}' denied on resource (or it may not exist)."
+    return error(403, "forbidden", message)
+
+
 class Iam:
     def __init__(self, cloud):
         self.cloud = cloud
@@ -59,6 +64,10 @@ class Iam:
         self.revoked = False  # the launcher's key
         self.grant_delay = 0  # seconds until a new binding works
         self.accounts = {}
+        self.most_accounts, self.accounts_a_minute = 100, 5
+        self.account_delay = {"iam": 0, "storage": 0, "compute": 0}  # until each API knows a new account
+        self.unknown_account = 403  # or 404: users report both
+        self.created = []  # (time, email) of every account, also those that are gone
         self._policies, self._granted, self._tokens = {}, {}, {}
         cloud.api.route("POST", "/token", self._exchange)
         serve(cloud, "cloudresourcemanager.projects.testIamPermissions", self._test)
@@ -86,6 +95,10 @@ class Iam:
         if email != self.launcher and email not in self.accounts:
             raise error(401, "authError", "Request had invalid authentication credentials.")
         return email
+
+    def knows(self, api, email):
+        born = max((at for at, name in self.created if name == email), default=0)
+        return email in self.accounts and self.cloud.clock() >= born + self.account_delay[api]
 
     def allows(self, caller, permission, resource="", policy=None):
         """`policy` names the resource whose policy applies, where that is not `resource` itself."""
@@ -120,7 +133,9 @@ class Iam:
             )
         bindings = [binding for binding in policy.get("bindings") or [] if binding.get("members")]
         for binding in bindings:
-            self._check(binding, policy.get("version", 1))
+            self._check(
+                binding, policy.get("version", 1), "storage" if "/buckets/" in resource else "compute"
+            )
         for binding in bindings:
             for member in binding["members"]:
                 self._granted.setdefault((resource, member, binding["role"]), self.cloud.clock())
@@ -141,7 +156,7 @@ class Iam:
             for member in binding["members"]
         ]
 
-    def _check(self, binding, version):
+    def _check(self, binding, version, api):
         if binding["role"] not in ROLES:
             raise error(400, "invalid", f"Role {binding['role']} is not supported for this resource.")
         if condition := binding.get("condition"):
@@ -155,7 +170,7 @@ class Iam:
                 raise error(400, "invalid", f"Condition expression compilation failed: {failure}") from None
         for member in binding["members"]:
             kind, _, email = member.partition(":")
-            if kind == "serviceAccount" and email not in self.accounts:
+            if kind == "serviceAccount" and not self.knows(api, email):
                 raise error(400, "invalid", f"Service account {email} does not exist.")
 
     def _exchange(self, request):
@@ -182,8 +197,7 @@ class Iam:
 
     def _enter(self, caller, verb, project):
         if project not in (self.cloud.project, "-") or not self.allows(caller, f"iam.serviceAccounts.{verb}"):
-            message = f"Permission 'iam.serviceAccounts.{verb}' denied on resource (or it may not exist)."
-            raise error(403, "forbidden", message)
+            raise _denied(verb)
 
     def _create(self, caller, request, projectsId):
         self._enter(caller, "create", projectsId)
@@ -195,6 +209,14 @@ class Iam:
         email = f"{id}@{projectsId}.iam.gserviceaccount.com"
         if email in self.accounts:
             raise error(409, "alreadyExists", f"Service account {id} already exists within project.")
+        if len(self.accounts) >= self.most_accounts:
+            raise error(429, "rateLimitExceeded", "Maximum number of service accounts on project reached.")
+        if sum(at > self.cloud.clock() - 60 for at, _ in self.created) >= self.accounts_a_minute:
+            quota = "Service accounts created per minute per project."
+            raise error(
+                429, "rateLimitExceeded", f"A quota has been reached for project number 1234: {quota}"
+            )
+        self.created.append((self.cloud.clock(), email))
         name, number = f"projects/{projectsId}/serviceAccounts/{email}", str(10**20 + secrets.randbits(60))
         self.accounts[email] = given | {
             "name": name,
@@ -206,13 +228,18 @@ class Iam:
 
     def _list(self, caller, request, projectsId):
         self._enter(caller, "list", projectsId)
-        accounts, more = page(self.cloud, request, list(self.accounts.values()))
+        known = [account for email, account in self.accounts.items() if self.knows("iam", email)]
+        accounts, more = page(self.cloud, request, known)
         return ({"accounts": accounts} if accounts else {}) | more
 
     def _get(self, caller, request, projectsId, serviceAccountsId, verb="get"):
         self._enter(caller, verb, projectsId)
-        if serviceAccountsId not in self.accounts:
-            raise error(404, "notFound", "Unknown service account")
+        if not self.knows("iam", serviceAccountsId):
+            raise (
+                error(404, "notFound", "Unknown service account")
+                if self.unknown_account == 404
+                else _denied(verb)
+            )
         return self.accounts[serviceAccountsId]
 
     def _delete(self, caller, request, projectsId, serviceAccountsId):

@@ -59,6 +59,12 @@ def _check_disk(shape, disk, image_gib):
         raise invalid(f"{field}.diskSizeGb", disk["diskSizeGb"], why)
     if kind.startswith("pd-") and {"provisionedIops", "provisionedThroughput"} & set(disk):
         raise invalid(field, kind, "Provisioned performance cannot be specified with this disk type.")
+    if "provisionedIops" in disk:
+        iops = int(disk["provisionedIops"])
+        if not 3000 <= iops <= min(500 * int(disk["diskSizeGb"]), 160_000):
+            raise invalid(f"{field}.provisionedIops", iops, "It is out of range for a disk of this size.")
+        if not max(140, iops / 256) <= int(disk["provisionedThroughput"]) <= min(2400, iops / 4):
+            raise invalid(f"{field}.provisionedThroughput", iops, "It is out of range for these IOPS.")
 
 
 def _check_scheduling(shape, zone, body):

@@ -36,6 +36,7 @@ class Bucket:
     objects: dict = field(default_factory=dict)
     uploads: dict = field(default_factory=dict)  # id -> part number -> bytes
     begun: dict = field(default_factory=dict)  # id -> key and time
+    policy_written: float = 0
 
 
 def _etag(data):
@@ -56,6 +57,8 @@ class Storage:
         self.cloud = cloud
         self.buckets = {}
         self.write_interval = 0  # Google allows about one write a second to one name
+        self.policy_interval = 1  # and one a second to a bucket's policy
+        self.hides_missing = False  # whether a missing object is a 403 to a caller who may not list
         for name in ("insert", "get", "delete", "getIamPolicy", "setIamPolicy", "testIamPermissions"):
             serve(cloud, f"storage.buckets.{name}", getattr(self, f"_{name}"))
         serve(cloud, "storage.objects.list", self._list_json)
@@ -115,13 +118,16 @@ class Storage:
         return self.cloud.iam.policy(f"projects/_/buckets/{bucket}", version)
 
     def _setIamPolicy(self, caller, request, bucket):
-        access = self._find(caller, bucket, "storage.buckets.setIamPolicy").settings.get(
-            "iamConfiguration", {}
-        )
+        found = self._find(caller, bucket, "storage.buckets.setIamPolicy")
+        access = found.settings.get("iamConfiguration", {})
         conditional = any("condition" in binding for binding in request.json().get("bindings") or [])
         if conditional and not access.get("uniformBucketLevelAccess", {}).get("enabled"):
             raise error(412, "conditionNotMet", "To set IAM conditions, enable uniform bucket-level access.")
-        return self.cloud.iam.set_policy(f"projects/_/buckets/{bucket}", request.json())
+        if self.cloud.clock() - found.policy_written < self.policy_interval:
+            raise error(429, "rateLimitExceeded", "The rate of change requests to the bucket is too high.")
+        policy = self.cloud.iam.set_policy(f"projects/_/buckets/{bucket}", request.json())
+        found.policy_written = self.cloud.clock()
+        return policy
 
     def _testIamPermissions(self, caller, request, bucket):
         if bucket not in self.buckets:
@@ -139,7 +145,7 @@ class Storage:
 
             def need(permission):
                 policy = f"projects/_/buckets/{bucket}"
-                resource = f"{policy}/objects/{key}" if key else policy
+                resource = f"{policy}/objects/{key}" if key and permission != "objects.list" else policy
                 if not self.cloud.iam.allows(caller, f"storage.{permission}", resource, policy):
                     raise _refusal(
                         403, "AccessDenied", f"{caller} does not have storage.{permission} access."
@@ -161,6 +167,8 @@ class Storage:
             return Response(200, b"", self._write(request, bucket, key, request.body, need).headers)
         need("objects.delete" if request.method == "DELETE" else "objects.get")
         if key not in bucket.objects:  # unlike S3, also for a delete
+            if self.hides_missing:
+                need("objects.list")
             raise _refusal(404, "NoSuchKey", "The specified key does not exist.")
         if request.method == "DELETE":
             del bucket.objects[key]

@@ -4,7 +4,14 @@ import secrets
 import threading
 
 from tests.clouds.gcp.emulator import metadata
-from tests.clouds.gcp.emulator.hardware import DISK_USD_GIB_MONTH, IPV4_USD_HOUR, SHAPES
+from tests.clouds.gcp.emulator.hardware import (
+    DISK_USD_GIB_MONTH,
+    IOPS_USD_MONTH,
+    IPV4_USD_HOUR,
+    MIBPS_USD_MONTH,
+    PD_MIBPS,
+    SHAPES,
+)
 from tests.clouds.gcp.emulator.rules import last
 
 
@@ -52,6 +59,14 @@ class Vm:
     @property
     def status(self):
         return self.resource["status"]
+
+    @property
+    def disk_mibps(self):
+        disk = self.compute.disks[self.disk_path]
+        if "provisionedThroughput" in disk:
+            return int(disk["provisionedThroughput"])
+        baseline, each_gib = PD_MIBPS[last(disk["type"])]
+        return min(baseline + each_gib * int(disk["sizeGb"]), 1200)
 
     def allocate(self):
         if self.status not in ("PENDING", "PROVISIONING"):
@@ -118,12 +133,17 @@ class Vm:
         if "hyperdisk" in wanted["diskType"]:  # by default it provisions more than is free
             iops = int(wanted.get("provisionedIops", 3000 + 6 * size))
             throughput = int(wanted.get("provisionedThroughput", 140 + 1.5 * size))
-            monthly += type(monthly)((iops - 3000) * 5 + (throughput - 140) * 40) / 1000
+            monthly += (iops - 3000) * IOPS_USD_MONTH + (throughput - 140) * MIBPS_USD_MONTH
+            performance = {"provisionedIops": str(iops), "provisionedThroughput": str(throughput)}
+            self.compute.disks[self.disk_path] |= performance
         self.cloud.meter.start(self.disk_path, monthly / 730, kind="volume")
 
     def _run(self):
         if self.status != "STAGING":
             return
+        if self.model == "SPOT" and self.zone in self.compute.preempts_at_start:
+            self.compute.finish(self.insert, "PREEMPTED", "Instance failed to start due to preemption.")
+            return self._halt() if self.compute.preempts_at_start[self.zone] else self._remove()
         self.resource |= {"status": "RUNNING", "lastStartTimestamp": self.clock.stamp()}
         self.cloud.meter.start(self.path, self.shape.price(self.zone, self.model) or 0, minimum=60)
         interface = dict(self.request["networkInterfaces"][0], name="nic0", networkIP="10.128.0.2")
