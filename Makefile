@@ -5,7 +5,7 @@ PYTEST := tests/isolated.sh $(BIN)/python -m pytest --numprocesses 2 --dist work
 # These need root, torch or an emulator. `make test` does not even import them.
 HEAVY := chaos clouds frameworks recipes
 
-.PHONY: setup demo test test-provider test-all tools chaos bench docs lint pins
+.PHONY: setup demo test test-provider test-all test-gpu tools chaos bench docs lint pins
 
 setup: .venv/.setup
 	@$(BIN)/dayfly engine --link $(BIN) >/dev/null
@@ -23,6 +23,10 @@ test-provider: setup .venv/.dev
 
 test-all: tools
 	$(PYTEST) $(ARGS)
+
+# Installs nothing, so that it also runs on a GPU machine that has no network.
+test-gpu:
+	PYTHONPATH="src$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu $(ARGS)
 
 chaos: tools
 	tests/isolated.sh $(BIN)/python -m tests.chaos $(ARGS)

@@ -182,7 +182,7 @@ def test_the_kernel_computes_what_the_processor_expects():
     assert memory[8] == 1
 
 
-def amd_smi(host, release, errors=0, load=55):
+def amd_smi(host, release, errors=0, load=55, used=1024):
     def amount(value, unit):
         return value if release == 5 or value == "N/A" else {"value": value, "unit": unit}
 
@@ -193,7 +193,7 @@ def amd_smi(host, release, errors=0, load=55):
     static = printed(asic={"market_name": "AMD Instinct MI300X VF"}, vram={"size": amount(196288, "MB")})
     key = "total_uncorrectable" if release == 5 else "total_uncorrectable_count"
     ecc = printed(ecc="N/A" if errors is None else {key: errors})
-    memory = {"total_vram": amount(196288, "MB"), "used_vram": amount(1024, "MB")}
+    memory = {"total_vram": amount(196288, "MB"), "used_vram": amount(used, "MB")}
     usage = printed(usage={"gfx_activity": amount(load, "%")}, mem_usage=memory)
     warning = "echo 'WARNING: User is missing the following required groups: render.'"
     host.program("amd-smi", f'{warning}\ncase "$*" in static*) {static};; *--ecc*) {ecc};; *) {usage};; esac')

@@ -41,6 +41,8 @@ class Timeouts:
     """For nvidia-smi or amd-smi. Without persistence mode, nvidia-smi first wakes every GPU."""
     cuda_start: float = 240
     """For CUDA to start on every GPU."""
+    gpu_exchange: float = 20
+    """For one GPU to write and read a few megabytes of another's memory."""
     save_pause: float = 8
     """For the job's next change to a file. After that, its save counts as finished."""
     save_before_sigterm: float = 30

@@ -16,12 +16,14 @@ def survey(machine: Machine) -> Survey:
         return Survey(error=f"there is no {device}")
     answer, gpus = _query(machine, "static", "--asic", "--vram", "--driver")
     errors = _query(machine, "metric", "--ecc")[1] if gpus else {}
+    used = {load.index: load.used_bytes for load in loads(machine)} if gpus else {}
     cards = tuple(
         Card(
             index,
             name=_text(_at(gpu, "asic", "market_name")),
             memory_bytes=_memory(_at(gpu, "vram", "size", "vram_size_mb")),
             uncorrectable=count(_at(errors.get(index), "ecc", *_UNCORRECTABLE)),
+            used_bytes=used.get(index),
         )
         for index, gpu in gpus.items()
     )

@@ -17,11 +17,12 @@ from dayfly.record.snapshots import index
 from dayfly.spec.model import JobSpec
 from dayfly.spec.units import format_bytes, format_duration
 from dayfly.trainer.agent.health import amd, nvidia, verdict
-from dayfly.trainer.agent.health.readings import Probe, Survey, probe
+from dayfly.trainer.agent.health.readings import Probe, Survey, exchange, probe
 from dayfly.trainer.agent.health.verdict import Expected, Verdict
 from dayfly.trainer.agent.machine import Machine
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_NO_P2P = "NCCL_P2P_DISABLE"
 _TORCH_BYTES = 4 * GB  # the least that it takes with its CUDA libraries
 _LISTED_FAULTS = 4
 
@@ -35,6 +36,8 @@ class HealthCheck:
     say: Callable[[str], None]
     chosen: frozenset[str] = field(default=frozenset(), init=False)
     """The UUIDs of the job's GPUs, if it uses only some of those in the user's own machine."""
+    variables: dict[str, str] = field(default_factory=dict, init=False)
+    """What the job needs in its environment to work on this machine."""
 
     def disk_problem(self, record: RunRecord) -> str | None:
         """Raises instead if the disk has the ordered size, since another machine's would be no larger."""
@@ -59,14 +62,32 @@ class HealthCheck:
         return None
 
     def gpu_problem(self) -> str | None:
-        spec, clock, sold = self.spec, self.machine.clock, GPUS.get(self.offer.gpu or "")
+        spec, sold = self.spec, GPUS.get(self.offer.gpu or "")
         if not self.offer.gpu_count:
             if spec.health.burn_in:
                 self.say("there is no burn-in, as dayfly sees no GPU on this machine")
             return None
         vendor = sold.vendor if sold else "nvidia"
         expected = Expected(vendor, self.offer.gpu_count, sold, verdict.cuda_of(spec, self.installs_torch))
-        give_up = clock.monotonic() + (_driver_timeout() if sold else 0)
+        # On the user's own machine, a job that says nothing of GPUs may not need them.
+        is_enforced = spec.health.enforce and bool(
+            sold or spec.gpu or spec.health.cuda or spec.health.burn_in
+        )
+        survey, started, found = self._judge(expected)
+        if survey.cards:
+            self.say(_described(survey))
+        if spec.health.burn_in and not found.faults:
+            self._burn_in(spec.health.burn_in, expected, survey, started, found)
+        if started and min(expected.count, len(started.devices)) > 1 and not (found.faults and is_enforced):
+            self._peer_to_peer(expected, survey, started, found)
+        for note in dict.fromkeys(found.notes):
+            self.say(note)
+        return self._problem(found.faults, is_enforced)
+
+    def _judge(self, expected: Expected) -> tuple[Survey, Probe | None, Verdict]:
+        """Waits for a rented machine's driver, which may be starting, or recovering from one of our tests."""
+        clock = self.machine.clock
+        give_up = clock.monotonic() + (_driver_timeout() if expected.gpu else 0)
         survey, started = self._inspect(expected)
         if (found := verdict.judge(expected, survey, started)).is_transient and clock.monotonic() < give_up:
             self.say(f"waiting for the GPUs: {found.faults[0]}")
@@ -74,15 +95,7 @@ class HealthCheck:
             clock.sleep(2)
             survey, started = self._inspect(expected)
             found = verdict.judge(expected, survey, started)
-        if survey.cards:
-            self.say(_described(survey))
-        if spec.health.burn_in and not found.faults:
-            self._burn_in(spec.health.burn_in, expected, survey, started, found)
-        for note in dict.fromkeys(found.notes):
-            self.say(note)
-        # On the user's own machine, a job that says nothing of GPUs may not need them.
-        needs_gpus = bool(sold or spec.gpu or spec.health.cuda or spec.health.burn_in)
-        return self._problem(found.faults, spec.health.enforce and needs_gpus)
+        return survey, started, found
 
     def _inspect(self, expected: Expected) -> tuple[Survey, Probe | None]:
         if expected.vendor == "amd":
@@ -116,9 +129,28 @@ class HealthCheck:
         burnt = verdict.after_burn_in(probed, survey.cards)
         found.notes += burnt.notes
         found.faults += burnt.faults
-        afterwards = verdict.judge(expected, *self._inspect(expected))
-        found.faults += [f"after the burn-in, {fault}" for fault in afterwards.faults]
+        if not burnt.faults:
+            self._check_again("the burn-in", expected, found)
         return None
+
+    def _peer_to_peer(self, expected: Expected, survey: Survey, started: Probe, found: Verdict) -> None:
+        """Some hosts offer peer-to-peer access that does not work, and NCCL then hangs."""
+        if _NO_P2P in (*self.spec.env, *self.spec.secrets):
+            return
+        if _NO_P2P in os.environ:
+            self.variables[_NO_P2P] = os.environ[_NO_P2P]  # a container would not inherit it
+            return
+        tried = exchange(self._environment(expected), self.machine.timeouts)
+        if failure := verdict.exchange_failure(tried, started, survey.cards):
+            self.variables[_NO_P2P] = "1"
+            self.say(f"peer-to-peer does not work: {failure}. The job gets {_NO_P2P}=1, which may be slower")
+            self._check_again("the peer-to-peer test", expected, found)
+        elif tried.error:
+            found.notes.append(f"peer-to-peer was not tested: {tried.error}")
+
+    def _check_again(self, test: str, expected: Expected, found: Verdict) -> None:
+        *_, afterwards = self._judge(replace(expected, has_been_used=True))
+        found.faults += [f"after {test}, {fault}" for fault in afterwards.faults if fault not in found.faults]
 
     def _problem(self, faults: list[str], is_enforced: bool) -> str | None:
         for fault in faults:

@@ -7,11 +7,12 @@ from dayfly.trainer.agent.health.readings import Card, Load, Survey, ToolResult,
 from dayfly.trainer.agent.machine import Machine
 
 _VOLATILE, _AGGREGATE = (f"ecc.errors.uncorrected.{span}.total" for span in ("volatile", "aggregate"))
+_MEMORY = ("memory.used", "memory.total")
 # The temperature is asked for because "GPU requires reset" shows in its place.
-_BASICS = ("index", "uuid", "driver_version", "memory.total", "temperature.gpu", _VOLATILE, "name")
+_BASICS = ("index", "uuid", "driver_version", *_MEMORY, "temperature.gpu", _VOLATILE, "name")
 _EXTRAS = (_AGGREGATE, "retired_pages.pending", "mig.mode.current")
 _REMAPS = ("gpu_uuid", "remapped_rows.uncorrectable", "remapped_rows.pending", "remapped_rows.failure")
-_LOAD = ("index", "uuid", "utilization.gpu", "memory.used", "memory.total")
+_LOAD = ("index", "uuid", "utilization.gpu", *_MEMORY)
 _BAD_ARGUMENT = 2
 _YES = ("Yes", "1")
 Row = Mapping[str, str]
@@ -85,4 +86,5 @@ def _card(row: Row) -> Card:
         faults=tuple(faults),
         notes=tuple(notes),
         is_sliced=row.get("mig.mode.current") == "Enabled",
+        used_bytes=mebibytes(row["memory.used"]),
     )

@@ -11,12 +11,14 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from dayfly.record.samples import MAX_MEMORY_BYTES
+from dayfly.trainer.agent.parameters import Timeouts
 
 MIB = 2**20
 _stuck: dict[str, "subprocess.Popen[str]"] = {}
 # CUDA's codes for a bad machine. Others, such as no memory left or no compiler for our kernel, are no fault.
 _FAULTS = (3, 46, 100, 102, 214, 220, 226, 700, 714, 715, 716, 717, 718, 719, 802, 803, 804, 999)
-BUSY, NOT_READY = 46, 802
+OUT_OF_MEMORY, BUSY, NOT_READY = 2, 46, 802
+EXCHANGE = "the exchange"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Card:
     faults: tuple[str, ...] = ()  # each follows "GPU 0 "
     notes: tuple[str, ...] = ()
     is_sliced: bool = False
+    used_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,11 @@ class ToolResult:
     has_hung: bool = False
 
 
-def run_tool(*command: str, seconds: float, env: Mapping[str, str] | None = None) -> ToolResult:
+def run_tool(
+    *command: str, seconds: float, env: Mapping[str, str] | None = None, name: str | None = None
+) -> ToolResult:
     """A tool that is stuck in the driver survives SIGKILL. We neither wait for it nor start another."""
-    name = command[0]
+    name = name or command[0]
     hung = ToolResult(None, error=f"{name} did not answer in {seconds:.0f} s", has_hung=True)
     if name in _stuck and _stuck[name].poll() is None:
         return hung
@@ -109,6 +114,7 @@ class Outcome(BaseModel, frozen=True):
 class Device(Outcome, frozen=True):
     uuid: str | None = None
     memory_bytes: int | None = None
+    used_bytes: int | None = None  # with our own context
     passes: int = 0
     tested_bytes: int = 0
     wrong: int = 0
@@ -120,14 +126,39 @@ class Probe(Outcome, frozen=True):
     has_hung: bool = False
 
 
+class Exchange(BaseModel, frozen=True):
+    pairs: int = 0  # that passed, counting each direction
+    failure: str | None = None
+    pair: tuple[int, int] | None = None  # that failed, by CUDA's numbers
+    error: str | None = None  # why there was no test
+
+
 def probe(env: Mapping[str, str], timeout: float, burn_seconds: float = 0) -> Probe:
-    """Runs cuda.py in a process of its own, and parses its report."""
-    program = sys.executable, "-EP", str(Path(__file__).with_name("cuda.py"))
     seconds = burn_seconds + timeout
-    answer = run_tool(*program, str(burn_seconds), str(os.getpid()), seconds=seconds, env=env)
+    answer = run_tool(*cuda_command("examine", burn_seconds), seconds=seconds, env=env)
     if answer.has_hung:
         return Probe(error=f"CUDA did not answer in {seconds:.0f} s", has_hung=True)
     try:
-        return Probe.model_validate_json(answer.output.strip().rpartition("\n")[2])
+        return Probe.model_validate_json(_last_line(answer))
     except ValidationError:
         return Probe(error=answer.error or "its answer could not be read")
+
+
+def exchange(env: Mapping[str, str], timeouts: Timeouts) -> Exchange:
+    """Call it once CUDA is known to start, since a crash or a hang then counts against peer-to-peer."""
+    command, seconds = cuda_command("exchange", timeouts.gpu_exchange), timeouts.cuda_start
+    answer = run_tool(*command, seconds=seconds + timeouts.gpu_exchange, env=env, name=EXCHANGE)
+    try:
+        return Exchange.model_validate_json(_last_line(answer))
+    except ValidationError:
+        return Exchange(failure=answer.error or "its answer could not be read")
+
+
+def cuda_command(task: str, seconds: float) -> list[str]:
+    """Runs cuda.py in a process of its own, which ends with this one."""
+    program = Path(__file__).with_name("cuda.py")
+    return [sys.executable, "-EP", str(program), task, str(seconds), str(os.getpid())]
+
+
+def _last_line(answer: ToolResult) -> str:
+    return answer.output.strip().rpartition("\n")[2]

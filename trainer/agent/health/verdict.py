@@ -9,7 +9,7 @@ from dayfly.market.cost import GB
 from dayfly.market.gpus import GPUS, Gpu
 from dayfly.spec.model import JobSpec
 from dayfly.spec.units import format_bytes
-from dayfly.trainer.agent.health.readings import BUSY, NOT_READY, Card, Probe, Survey
+from dayfly.trainer.agent.health.readings import BUSY, NOT_READY, OUT_OF_MEMORY, Card, Exchange, Probe, Survey
 
 TORCH_CUDA = {"2.13.0": (13, 0)}  # of the default build of the torch in recipes/requirements.txt
 _LEAST_DRIVER = {13: 580, 12: 525, 11: 450}
@@ -19,6 +19,9 @@ _IN_IMAGE_NAME = (
     r"(?<![a-z])cu(1\d)(\d)\d?\b",
 )
 _LEAST_SHARE = 0.8  # of a nominal size; ECC and the driver take up to 7% of a GPU's
+# An idle GPU can show this much in use, for the driver's reserve or a host's X server.
+_IDLE_BYTES, _IDLE_SHARE = GB, 0.02
+_CONTEXT_BYTES = GB  # the most that our own CUDA context takes
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class Expected:
     count: int
     gpu: Gpu | None = None  # None on the user's own machine, where any model will do
     cuda: CudaVersion | None = None
+    has_been_used: bool = False  # by our own tests, whose memory the driver may still be freeing
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no program may be on the GPUs. The user's own may be at work for a desktop or a job."""
+        return self.gpu is not None and not self.has_been_used
 
 
 @dataclass
@@ -92,6 +101,8 @@ def judge(expected: Expected, survey: Survey, probe: Probe | None) -> Verdict:
     if probe:
         _version(verdict, expected.cuda, survey, probe)
         _start(verdict, expected, survey, probe)
+    if not expected.has_been_used:
+        _held_memory(verdict, expected, survey.cards, probe or Probe())
     return verdict
 
 
@@ -111,6 +122,14 @@ def after_burn_in(burnt: Probe, cards: Sequence[Card]) -> Verdict:
             tested = f"{format_bytes(device.tested_bytes)} checked {device.passes:,} times"
             verdict.notes.append(f"{name} gave no wrong value in the burn-in: {tested}")
     return verdict
+
+
+def exchange_failure(found: Exchange, started: Probe, cards: Sequence[Card]) -> str | None:
+    if not found.pair:
+        return found.failure
+    uuids = dict(enumerate(device.uuid for device in started.devices))
+    source, target = (_label(ordinal, uuids.get(ordinal), cards) for ordinal in found.pair)
+    return f"{source} to {target} {found.failure}"
 
 
 def short_of_disk(free: int, total: int, needed: int, ordered_gb: int | None) -> bool:
@@ -190,13 +209,30 @@ def _start(verdict: Verdict, expected: Expected, survey: Survey, probe: Probe) -
     is_size_unchecked = not survey.cards or any(card.is_sliced for card in survey.cards)
     for ordinal, device in enumerate(probe.devices):
         name = _label(ordinal, device.uuid, survey.cards)
-        if device.error:  # the user's own GPU may be at work for someone else
-            is_fault = device.is_fault and (device.code != BUSY or expected.gpu is not None)
+        if device.error:
+            is_fault = expected.is_idle if device.code in (BUSY, OUT_OF_MEMORY) else device.is_fault
             verdict.add(f"CUDA cannot use {name}: {device.error}", is_fault)
         elif expected.gpu and is_size_unchecked and _too_small(device.memory_bytes, expected.gpu):
             size = format_bytes(device.memory_bytes or 0)
             verdict.faults.append(f"CUDA gets {size} of {name}, and {expected.gpu.vram_gb} GB were paid for")
     return None
+
+
+def _held_memory(verdict: Verdict, expected: Expected, cards: Sequence[Card], probe: Probe) -> None:
+    """Goes by the vendor's tool, and by CUDA where that has no figure or only one for all slices."""
+    held = {
+        f"GPU {card.index}": (card.used_bytes, card.memory_bytes)
+        for card in cards
+        if card.used_bytes is not None and not card.is_sliced
+    }
+    names = [_label(ordinal, device.uuid, cards) for ordinal, device in enumerate(probe.devices)]
+    for name, device in zip(names, probe.devices, strict=True):
+        held.setdefault(name, ((device.used_bytes or 0) - _CONTEXT_BYTES, device.memory_bytes))
+    paid_for = (names or list(held))[: expected.count]  # the first that a job sees
+    for name, (used, size) in held.items():
+        if used > max(_IDLE_BYTES, (size or 0) * _IDLE_SHARE):
+            is_fault = expected.is_idle and name in paid_for
+            verdict.add(f"{name} has {format_bytes(used)} in use by another program", is_fault)
 
 
 def _label(ordinal: int, uuid: str | None, cards: Sequence[Card]) -> str:

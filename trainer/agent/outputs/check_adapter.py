@@ -10,7 +10,15 @@ from typing import IO, Any
 from dayfly.spec.recipes import Recipe, Sft
 
 _MAX_HEADER_BYTES = 2**25
-_UNREADABLE = (OSError, zipfile.BadZipFile, LookupError, ValueError, TypeError, AttributeError)
+_UNREADABLE = (
+    OSError,
+    zipfile.BadZipFile,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    ZeroDivisionError,
+)
 
 
 def check(output: Path, recipe: Recipe) -> tuple[bool, str]:
@@ -59,7 +67,9 @@ def _contents_problem(archive: zipfile.ZipFile) -> str | None:
     down = [name for name in tensors if ".lora_A." in name]
     for name in down:
         ranks = tensors[name]["shape"][0], tensors[name.replace(".lora_A.", ".lora_B.")]["shape"][1]
-        if ranks != (config["r"], config["r"]):
+        # For `target_parameters`, peft stacks the adapters of all of a layer's experts.
+        stacked = ranks[0] // config["r"] if config.get("target_parameters") else 1
+        if ranks != (stacked * config["r"],) * 2:
             return f"{name} does not have the rank in the config"
     return None if down else "it holds no LoRA weights"
 
