@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class _Resend(Exception):
@@ -34,15 +36,15 @@ class _Resend(Exception):
 class Client(ABC):
     """A vendor's JSON API. Every failure, and every answer that is not understood, is a ProviderError.
 
-    A subclass gives the token, reads the vendor's errors, and says which requests are safe to resend.
-    A request that got no answer is never resent, because it may have created something.
+    A subclass gives the token and reads the vendor's errors. A request that is safe to repeat outlasts one
+    server error, lost answer or short rate limit. Any other may have created something, and is not resent.
     """
 
     vendor: ClassVar[str]
     prefix: ClassVar[str]
     """How every path begins, like `/v2/`."""
     timeout_seconds: ClassVar[int]
-    max_resends: ClassVar[int] = 0
+    max_resends: ClassVar[int] = 1
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -54,9 +56,15 @@ class Client(ABC):
     def _error_in(self, method: str, path: str, answer: httpx.Response) -> ProviderError | None:
         """None for a success. If reading the body raises, as on a proxy's page, it is "not understood"."""
 
+    def _is_repeatable(self, method: str, path: str) -> bool:
+        return method in ("GET", "DELETE")
+
     def _resend_after(self, method: str, answer: httpx.Response) -> float | None:
         """The seconds to wait before the request is sent again, or None if this answer is final."""
-        return None
+        wait = answer.headers.get("Retry-After", "")
+        if answer.status_code != 429 or method == "POST" or not wait.isdecimal():
+            return None
+        return int(wait) if int(wait) <= _LONGEST_PAUSE_SECONDS else None
 
     def call(self, method: str, path: str, **request: Any) -> httpx.Response:
         """The answer, if it is a success."""
@@ -72,7 +80,7 @@ class Client(ABC):
 
     def _send(self, method: str, path: str, token: str | None, **request: Any) -> httpx.Response:
         def send() -> httpx.Response:
-            answer = self._send_once(method, path, token, **request)
+            answer = self._send_up_to_twice(method, path, token, **request)
             if (seconds := self._resend_after(method, answer)) is not None:
                 raise _Resend(answer, seconds)
             return answer
@@ -81,6 +89,13 @@ class Client(ABC):
             return retry(send, _Resend, [0] * self.max_resends, wait=lambda e, _: self._pause(e.seconds))
         except _Resend as last:
             return last.answer
+
+    def _send_up_to_twice(self, method: str, path: str, token: str | None, **request: Any) -> httpx.Response:
+        if self._is_repeatable(method, path):
+            with contextlib.suppress(ProviderError):
+                if not (answer := self._send_once(method, path, token, **request)).is_server_error:
+                    return answer
+        return self._send_once(method, path, token, **request)
 
     def _send_once(self, method: str, path: str, token: str | None, **request: Any) -> httpx.Response:
         import httpx

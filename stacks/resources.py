@@ -25,7 +25,7 @@ from dayfly.spec.policy import Policy
 from dayfly.stacks.attempts import by_tags, status, teardown
 from dayfly.stacks.attempts.begin import begin_attempt
 from dayfly.stacks.attempts.end import end_attempt
-from dayfly.stacks.attempts.inventory import inventory_of
+from dayfly.stacks.attempts.inventory import inventory_of, requested_attempts
 from dayfly.stacks.prepare.upload import Contents, is_uploaded
 from dayfly.stacks.reporter import Clock, Reporter
 
@@ -91,7 +91,7 @@ class RunProvider(FixedProvider):
             request.spec, {n: v for n, v in typed.items() if n in request.spec.secrets}
         )
         values = job_secrets.from_environment(spec.secrets)
-        if record.requests():
+        if requested_attempts(record):
             raise UsageError(
                 f"the run `{record.run_id}` was launched by a stack of this name on another backend",
                 "Use that backend, or choose another stack name.",

@@ -1,4 +1,4 @@
-"""DigitalOcean's API. No request is resent: each caller knows whether it is safe to try again."""
+"""DigitalOcean's API."""
 
 from __future__ import annotations
 

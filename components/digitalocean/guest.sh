@@ -100,17 +100,41 @@ prepare_machine() {
     if [ -n "$do_ssh_key" ] && ! grep -qsF "$do_ssh_key" /root/.ssh/authorized_keys; then
         mkdir -p /root/.ssh && printf '\n%s\n' "$do_ssh_key" >>/root/.ssh/authorized_keys
     fi
-    [ -z "$do_volume" ] || mountpoint -q "$root"
+    [ -n "$do_volume" ] || return 0
+    mountpoint -q "$root" || return 1
+    do_has_room / || do_move_caches "$(scratch_dir || echo "$root")/dayfly-moved"
+}
+
+# FOLDER. Whether its disk is about as large as the volume, which has the size that the job asked for.
+do_has_room() {
+    local sizes
+    mapfile -t sizes < <(df --output=size "$1" "$root")
+    [ "$((sizes[1] * 10))" -ge "$((sizes[2] * 9))" ]
+}
+
+# FOLDER. Models, packages and images would fill the boot disk. With mounts, no tool needs a setting.
+do_move_caches() {
+    local folder unit units=()
+    for unit in docker.socket docker.service containerd.service; do
+        # One that is enabled may be about to start.
+        if systemctl -q is-active "$unit" || systemctl -q is-enabled "$unit" 2>/dev/null; then units+=("$unit"); fi
+    done
+    [ "${#units[@]}" = 0 ] || systemctl stop "${units[@]}"
+    for folder in /root/.cache /var/lib/docker /var/lib/containerd; do
+        mountpoint -q "$folder" && continue
+        mkdir -p "$folder" "$1$folder" && cp -a "$folder/." "$1$folder" && mount --bind "$1$folder" "$folder" ||
+            echo "dayfly: could not move $folder off the boot disk"
+    done
+    [ "${#units[@]}" = 0 ] || systemctl start --no-block "${units[@]}" || true
 }
 
 # The larger plans have an NVMe disk, formatted but not mounted, and the others only their boot disk. Both
 # are faster than the volume, but neither will do for a job that has asked for more room.
 scratch_dir() {
-    local disk=/mnt/dayfly-scratch sizes
+    local disk=/mnt/dayfly-scratch
     mkdir -p "$disk" || return 1
     mountpoint -q "$disk" || mount -L DOSCRATCH "$disk" >&2
-    mapfile -t sizes < <(df --output=size "$disk" "$root")
-    [ "$((sizes[1] * 10))" -ge "$((sizes[2] * 9))" ] && echo "$disk"
+    do_has_room "$disk" && echo "$disk"
 }
 
 # The volume takes the place of the root folder, so this comes before the deadline is armed and must not hang.

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from dayfly.components.machine import Machine, MachineArgs
     from dayfly.record.formats import AttemptRequest
 
-# These failed creates share the status 422, so only DigitalOcean's words tell them apart.
+_STATUSES: dict[int, Refusal] = {401: "credentials_rejected", 429: "capacity_unavailable"}
+# These have no status of their own, so only DigitalOcean's words tell them apart.
 _WORDS: dict[Refusal, str] = {
     "quota_exceeded": r"exceed your [\w ]*limit",
     "capacity_unavailable": r"\b(size|region)\b.*\b(not available|unavailable)|capacity",
@@ -107,9 +108,11 @@ class DigitalOcean(Provider[DigitalOceanOptions]):
         return has_credentials()
 
     def refusal(self, engine_output: str) -> Refusal | None:
-        if re.search(r"Error creating [\w ]+: .*?: 401 ", engine_output, re.I):
-            return "credentials_rejected"
-        said = "\n".join(re.findall(r"Error creating (?:droplet|volume): .*?: 422 (.*)", engine_output, re.I))
+        for status, kind in _STATUSES.items():
+            if re.search(rf"Error creating [\w ]+: .*?: {status} ", engine_output, re.I):
+                return kind
+        answers = re.findall(r"Error creating (?:droplet|volume): .*?: \d{3} (.*)", engine_output, re.I)
+        said = "\n".join(answers)
         return next((kind for kind, words in _WORDS.items() if re.search(words, said, re.I)), None)
 
     def live_prices(self) -> LivePrices:

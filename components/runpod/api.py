@@ -46,7 +46,7 @@ def _key(variable: str) -> str | None:
 
 
 class Api(Client):
-    vendor, prefix, timeout_seconds, max_resends = "RunPod", "/v2/", 60, 1
+    vendor, prefix, timeout_seconds = "RunPod", "/v2/", 60
 
     def __init__(self, key: str, variable: str = LAUNCH_KEY) -> None:
         super().__init__(api_url())
@@ -88,13 +88,6 @@ class Api(Client):
 
     def _token(self) -> str:
         return self._key
-
-    def _resend_after(self, method: str, answer: httpx.Response) -> float | None:
-        """A POST is never resent. All else waits out the minute's rate limit, or a teardown would fail."""
-        wait = answer.headers.get("Retry-After", "")
-        if answer.status_code == 429 and method != "POST" and wait.isdecimal() and int(wait) <= 60:
-            return int(wait)
-        return None
 
     def _error_in(self, method: str, path: str, answer: httpx.Response) -> ProviderError | None:
         body: Any = answer.json() if answer.content else None  # a success that is not JSON is a proxy's

@@ -18,6 +18,10 @@ from dayfly.market.cost import usd
 from dayfly.record.formats import AttemptRequest
 
 BOOTSTRAP = {"entrypoint": START_COMMAND[:1], "cmd": START_COMMAND[1:]}
+_NO_CAPACITY = (
+    r"no (longer any )?instances|not have the resources|not enough (free gpus|resources)"
+    r"|(no|out of|insufficient) capacity"
+)
 
 
 def create_body(job: JobRequest[RunPodOptions], request: AttemptRequest) -> dict[str, Any]:
@@ -69,15 +73,22 @@ def _require_place(pod: Pod, cloud: str, regions: list[str]) -> None:
         raise ProviderError(what, code="capacity_unavailable")
 
 
+def lacks_capacity(error: Refused) -> bool:
+    """It is a plain 400, in words that RunPod does not promise to keep, and has also come as a 500."""
+    return error.status == 400 or bool(re.search(_NO_CAPACITY, error.message, re.IGNORECASE))
+
+
 def _refusal(error: Refused) -> Refusal | None:
     if error.status == 401:
         return "credentials_rejected"
-    if error.status in (402, 403):  # 403 means that the account has no access to that GPU's pool
+    if error.status == 429:
+        return "capacity_unavailable"
+    if re.search("spend(ing)? limit|quota", error.message, re.IGNORECASE):
         return "quota_exceeded"
-    if error.status == 400 and re.search("spend(ing)? limit|quota", error.message, re.IGNORECASE):
-        return "quota_exceeded"
-    # A lack of capacity is a plain 400, in words that RunPod does not promise to keep.
-    return "capacity_unavailable" if error.status in (400, 429) else None
+    if lacks_capacity(error):
+        return "capacity_unavailable"
+    # 403 means that the account has no access to that GPU's pool.
+    return "quota_exceeded" if error.status in (402, 403) else None
 
 
 def _require_price(body: dict[str, Any], request: AttemptRequest) -> None:

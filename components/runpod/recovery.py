@@ -54,7 +54,7 @@ def _start(pod: Pod) -> None:
     try:
         Api.launcher().act(pod.id, "start")
     except Refused as refusal:
-        if refusal.status != 400:  # which is also how RunPod says that the host's GPUs are taken
+        if not launch.lacks_capacity(refusal):  # the host's GPUs may be taken
             raise
         if not GraphQl.launcher().start_without_gpu(pod.id):
             raise ProviderError(

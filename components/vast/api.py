@@ -26,6 +26,8 @@ _QUOTA_ERRORS = {  # by Vast's name for each, with our hint
     "insufficient_credit": "Add credit in Vast's console under Billing.",
     "spend_rate_limit": "Verify the account's email, or ask Vast to raise its spending limit.",
 }
+# These come under any status: the spec has 404 and 410, and users report 400.
+_TAKEN = re.compile("no_such_ask|gpu conflict|already rented|no longer available", re.IGNORECASE)
 
 
 class PartlyCreated(Refused):
@@ -65,6 +67,11 @@ def instance(instance_id: object) -> Instance | None:
 
 def rent(ask: Ask, body: Mapping[str, Any]) -> int:
     return _Api().read(Contract, "PUT", f"v0/asks/{ask.id}/", json=body).new_contract
+
+
+def is_taken(refusal: Refused) -> bool:
+    """Whether it says that the ask can no longer be rented."""
+    return bool(_TAKEN.search(refusal.message))
 
 
 def change(instance_id: object, **changes: str) -> None:
@@ -108,6 +115,9 @@ class _Api(Client):
             raise NoLogin("the Vast key has characters that no key has", f"Set {KEY} again, without quotes.")
         return key
 
+    def _is_repeatable(self, method: str, path: str) -> bool:
+        return not path.startswith(("v0/asks/", "v0/commands/"))
+
     def _resend_after(self, method: str, answer: httpx.Response) -> float | None:
         """Even a create is resent after a 429, because Vast then turns the request away unread."""
         if answer.status_code != 429 or "search_quota_exceeded" in answer.text:
@@ -126,7 +136,8 @@ class _Api(Client):
         message = quotable(": ".join(parts)) or "no success"
         status, code = answer.status_code, str(body.get("error") or "")
         refusal = self._refused(method, path, status, message, _QUOTA_ERRORS.get(code), code)
-        if status in (401, 403) or "Invalid user key" in message:  # the latter comes as a 404
+        # "Invalid user key" comes as a 404.
+        if (status in (401, 403) and not is_taken(refusal)) or "Invalid user key" in message:
             return NoLogin(f"Vast rejected the key. {refusal.what}", _NEW_KEY)
         if body.get("new_contract"):
             refusal = PartlyCreated(
@@ -135,6 +146,6 @@ class _Api(Client):
             refusal.instance_id = body["new_contract"]
         if any(name in message for name in _QUOTA_ERRORS):
             refusal.code = "quota_exceeded"
-        elif status == 429:
+        elif status == 429 or is_taken(refusal):
             refusal.code = "capacity_unavailable"
         return refusal

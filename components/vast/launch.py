@@ -18,7 +18,7 @@ from dayfly.record.formats import AttemptRequest, Quote
 from dayfly.record.run_record import QUOTE, RunRecord, attempt_key
 from dayfly.spec import env_file
 
-_ROWS, _MOST_TRIED = 10, 3
+_ROWS = 10
 
 
 def rent(
@@ -35,7 +35,12 @@ def rent(
         "onstart": START_COMMAND[0],
         "args": START_COMMAND[1:],
     }
-    for tried, (ask, bid) in enumerate(_choices(request, options)[:_MOST_TRIED]):
+    choices = _choices(request, options)
+    # A host that fails stays the cheapest, so each machine and each retry begins one host further on.
+    earlier = record.requests()[: request.attempt_id - 1]
+    retries = sum((one.number, one.offer) == (request.number, request.offer) for one in earlier)
+    first = (request.number - 1 + retries) % max(len(choices), 1)
+    for tried, (ask, bid) in enumerate(choices[first:] + choices[:first]):
         rates = search.rates(ask, "on-demand", request.offer.disk_gb or 0, Decimal(0))
         quote = Quote(rates=rates | {"compute": bid or rates["compute"]})
         try:
@@ -50,7 +55,7 @@ def rent(
             what = f"Vast has nothing free: the instance could not start. {refused.what}"
             raise ProviderError(what, code=refused.code or "capacity_unavailable") from None
         except Refused as refused:
-            if refused.status not in (404, 410) or "no_such_ask" not in refused.message:
+            if not api.is_taken(refused) or refused.status >= 500:  # it may then have made an instance
                 raise
     raise ProviderError(f"Vast has nothing free for {request.offer}", code="capacity_unavailable")
 
@@ -82,10 +87,7 @@ def _choices(request: AttemptRequest, options: VastOptions) -> list[tuple[Ask, D
         now = usd(search.total(least[0][0]))
         what = f"Vast's price has risen to ${now} an hour, and at most ${usd(cap)} was approved"
         raise ProviderError(what, code="price_limit")
-    # A host that cannot start containers stays the cheapest, so each attempt begins one host further on.
-    choices = list(by_host.values())
-    first = (request.number - 1) % max(len(choices), 1)
-    return choices[first:] + choices[:first]
+    return list(by_host.values())
 
 
 def image_login(image: str) -> str | None:

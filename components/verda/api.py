@@ -117,6 +117,9 @@ class Api(Client):
             raise NoLogin(*credential.rejected()) from None
         return self._parsed(path, Token, json_of(answer))
 
+    def _is_repeatable(self, method: str, path: str) -> bool:
+        return True  # a create goes through `create`
+
     def _resend_after(self, method: str, answer: httpx.Response) -> float | None:
         if answer.status_code != 429 and not answer.is_server_error:
             return None
@@ -141,6 +144,6 @@ def _refusal(status: int, message: str) -> Refusal | None:
     # Verda has no code for a quota, so only its words tell.
     if status == 402 or "quota" in message or (400 <= status < 500 and "limit" in message):
         return "quota_exceeded"
-    if status == 503 and ("capacity" in message or "not enough resources" in message):
+    if re.search("capacity|not enough resources|out of stock|sold out", message):
         return "capacity_unavailable"
     return None

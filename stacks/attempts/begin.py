@@ -63,10 +63,10 @@ def providers_used(store: Store) -> set[str]:
     return {meta["path"].rpartition("/")[2] for meta in store.objects(_PROVIDERS)}
 
 
-def pass_over(record: RunRecord, launch: Launch, clock: Clock, reason: Reason, detail: str) -> None:
+def pass_over(record: RunRecord, launch: Launch, clock: Clock, reason: Reason | None, detail: str) -> None:
     """Records an attempt that ends before its provider is asked for anything."""
     if request := begin_attempt(record, launch, clock):
-        status, now = "failed" if reason == "setup_failed" else "refused", clock.now()
+        status, now = "failed" if reason in (None, "setup_failed") else "refused", clock.now()
         times = {"machine": None, "ended_at": now, "removed_at": now, "untouched": True}
         end = End.model_validate({"status": status, "reason": reason, "detail": detail} | times)
         record.write_once(attempt_key(request.attempt_id, END), end)

@@ -68,7 +68,7 @@ def await_create(record: RunRecord, request: AttemptRequest, clock: Clock, repor
         while clock.now() < request.created_at + CREATE_LIMIT:
             if record.is_declared(request) or record.has(attempt_key(request.attempt_id, END)):
                 return
-            nodes = (inventory_of(node).status_of(node) for node in request.nodes)
+            nodes = (look(node, inventory_of(node), clock) for node in request.nodes)
             if all(node and (node.started_at or node.cause) for node in nodes):
                 return
             reporter.busy("a create may be under way elsewhere; waiting for its machine to show")
@@ -79,7 +79,7 @@ def is_recovering(record: RunRecord, state: RunState, now: datetime) -> bool:
     recovery = state.recoveries[-1] if state.recoveries else None
     if recovery is None or recovery.end or recovery.result:
         return False
-    observed = inventory_of(recovery.request).status_of(recovery.request)
+    observed = look(recovery.request, inventory_of(recovery.request), Clock())
     return may_be_launching(record, recovery, now) or not is_over(recovery, observed, now)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from dayfly.components import registry
 from dayfly.errors import DayflyError, EngineError, NoOfferError, StillBillingError, UsageError
 from dayfly.market.offer import Offer
-from dayfly.plan import policy
+from dayfly.plan import failover, policy
 from dayfly.plan.attempt_end import by_node, holds_outputs
 from dayfly.plan.decide import Launch
 from dayfly.record import files
@@ -93,14 +93,16 @@ class Recovery:
         return offers
 
     def _try_offers(self, kept: AttemptRequest, offers: list[Offer]) -> str:
-        """Tries each offer until one is not refused, and says how that one ended."""
-        why = "it was cancelled"
-        for offer in offers:
-            if self.cancel.is_set():
-                break
+        """Tries the offers until one gives a machine, and says how the last try ended."""
+        why, waiting, errors = "it was cancelled", list(offers), 0
+        while waiting and errors < failover.MOST_ERRORS and not self.cancel.is_set():
+            offer = waiting.pop(0)
             end = self._run_machine(kept, offer)
             why = end.detail or end.reason or end.status
-            if end.status != "refused":
+            if failover.is_error(end):
+                errors += 1
+                waiting.append(offer)
+            elif end.status != "refused":
                 break
         return why
 

@@ -8,8 +8,17 @@ from datetime import datetime, timedelta
 from typing import Protocol
 
 from dayfly.components import registry
-from dayfly.errors import DayflyError, EngineError, ProviderError, StillBillingError, StoreError, UsageError
+from dayfly.errors import (
+    DayflyError,
+    EngineError,
+    ProviderError,
+    Refusal,
+    StillBillingError,
+    StoreError,
+    UsageError,
+)
 from dayfly.market import cost
+from dayfly.market.offer import Offer
 from dayfly.plan import failover
 from dayfly.plan.decide import KeepMachine, Launch, decide
 from dayfly.plan.receipt import current_receipt
@@ -18,7 +27,7 @@ from dayfly.record.formats import AttemptRequest, Cost, Leftover, Receipt
 from dayfly.record.run_record import CANCEL, CLOSED, RECEIPT, Attempt, RunRecord, RunState
 from dayfly.stacks import hooks
 from dayfly.stacks.attempts import status, teardown
-from dayfly.stacks.attempts.begin import begin_attempt, pass_over
+from dayfly.stacks.attempts.begin import pass_over
 from dayfly.stacks.attempts.correct import correct_receipt
 from dayfly.stacks.attempts.end import end_attempt
 from dayfly.stacks.attempts.follow import Follower, Outage
@@ -178,9 +187,8 @@ class Lifecycle:
                     break
                 self._wait("waiting for the command that is launching this run", now + timedelta(seconds=1))
             elif decision.not_before and now < decision.not_before:
-                self._wait(
-                    f"no capacity; asking again at {decision.not_before:%H:%M:%S} UTC", decision.not_before
-                )
+                until = decision.not_before
+                self._wait(f"no machine yet; asking again at {until:%H:%M:%S} UTC", until)
             else:
                 self._up(self.stack, state, decision)
         return None
@@ -214,17 +222,18 @@ class Lifecycle:
         except EngineError as error:
             requests = self.record.requests()
             if len(requests) >= launch.attempt_id:
-                request: AttemptRequest | None = requests[launch.attempt_id - 1]
+                if not self.record.is_declared(request := requests[launch.attempt_id - 1]):
+                    self._give_up(request, error)
             elif self.record.has(CANCEL) or error.code == "overtaken":
                 return
-            elif state.attempts:
+            elif not all(one.end and failover.is_error(one.end) for one in state.attempts):
                 raise  # the run stays open, to be resumed once the engine works again
             elif hook := hooks.failure(self.record, "before_launch"):
-                return pass_over(self.record, launch, self.clock, "setup_failed", hook)
+                pass_over(self.record, launch, self.clock, "setup_failed", hook)
             else:
-                request = begin_attempt(self.record, launch, self.clock)
-            if request and not self.record.is_declared(request):
-                self._give_up(request, error)
+                refusal = refusal_in(error, launch.offer.provider)
+                pass_over(self.record, launch, self.clock, refusal, error.what)
+                self._note_failure(launch.offer, refusal, error)
 
     def _can_use(self, state: RunState, launch: Launch) -> bool:
         """Checks the credentials first: if this computer lacks them, that must not end the run."""
@@ -248,8 +257,12 @@ class Lifecycle:
         failure = None if self.record.has(CANCEL) else (refusal, error.what)
         end_attempt(self.record, request, self.clock, self.reporter, failure=failure)
         if failure:
-            self.reporter.note(f"{request.offer}: {(refusal or 'the create failed').replace('_', ' ')}")
-            self.reporter.debug(all_said(error))
+            self._note_failure(request.offer, refusal, error)
+
+    def _note_failure(self, offer: Offer, refusal: Refusal | None, error: EngineError) -> None:
+        why = refusal.replace("_", " ") if refusal else f"the create failed: {error.what}"
+        self.reporter.note(f"{offer}: {why}")
+        self.reporter.debug(all_said(error))
 
     def _pass_on_cancel(self) -> None:
         if self.cancel.is_set() and not self._cancel_sent:

@@ -175,7 +175,7 @@ def test_the_time_to_look_for_capacity_starts_again_after_a_reclaim():
     assert decide(state, None, at(601)).not_before == at(602)
 
 
-@pytest.mark.parametrize(("reason", "code"), [("credentials_rejected", 2), (None, 2), ("price_limit", 3)])
+@pytest.mark.parametrize(("reason", "code"), [("credentials_rejected", 2), ("price_limit", 3)])
 def test_a_refusal_that_waiting_cannot_mend_moves_on_and_is_never_repeated(reason, code):
     other = A.model_copy(update={"provider": "gcp"})
     state, asked = new_run((A, B, other)), []
@@ -184,12 +184,6 @@ def test_a_refusal_that_waiting_cannot_mend_moves_on_and_is_never_repeated(reaso
         state = refused(state, reason)
     assert asked == ([A, B, other] if reason == "price_limit" else [A, other])
     assert (launch.reason, exit_code(receipt_of(RECORD, state, at(1)))) == (reason, code)
-
-
-def test_a_providers_passing_error_does_not_end_a_run_that_has_trained():
-    state = refused(refused(ended(launched(new_run(), 0), 5), None, 5), None, 6)
-    assert decide(state, None, at(6)).not_before == at(8)
-    assert decide(refused(state, None, 20), None, at(20)) == Nothing("failed")
 
 
 def test_the_volume_of_a_try_that_got_no_machine_is_on_the_receipt():

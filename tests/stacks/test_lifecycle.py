@@ -63,16 +63,18 @@ def test_removing_an_old_record_does_not_hide_the_open_one():
 
 def test_a_create_that_fails_after_it_took_effect_is_found_and_removed(monkeypatch, home):
     fail_after(monkeypatch, machine.InstanceProvider, "create", RuntimeError("answered 500"))
-    job = Rehearsal(ENDLESS)
+    job = Rehearsal(ENDLESS | {"limits": {"queue": "0s"}})
     receipt = job.watch()
-    assert (receipt.status, len(receipt.attempts), exit_code(receipt)) == ("failed", 1, 1)
+    assert (receipt.status, len(receipt.attempts), exit_code(receipt)) == ("failed", 3, 1)
     assert "answered 500" in receipt.detail and not list(home.glob("machines/*"))
 
 
 def test_a_launch_that_never_gets_a_machine_costs_nothing_and_leaves_no_code_or_secret(monkeypatch, home):
     monkeypatch.setenv("TOKEN", "x")
     fail_after(monkeypatch, machine.OsVolumeProvider, "create", OSError("no room"))
-    job = Rehearsal(ENDLESS | {"secrets": "TOKEN", "options": {"local": {"rate": 100}}})
+    job = Rehearsal(
+        ENDLESS | {"secrets": "TOKEN", "options": {"local": {"rate": 100}}, "limits": {"queue": "0s"}}
+    )
     receipt = job.watch()
     assert (receipt.status, receipt.cost.total_usd, exit_code(receipt)) == ("failed", 0, 2)
     assert not [*home.glob("machines/*"), *home.rglob("*.zip"), *home.rglob("secrets.bin")]

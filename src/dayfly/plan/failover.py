@@ -17,6 +17,8 @@ _PASSED_OVER = (
 )
 _BOOT_TIMEOUTS = 2  # one may be a bad host; a second is more likely the image or the network
 _UNHEALTHY = 3  # likewise, but a marketplace can well have two bad hosts
+MOST_ERRORS = 3  # in a row, of one provider
+_LAST_TRY_PAUSE = timedelta(seconds=30)  # so that one short outage cannot use them all up
 Tried = list[tuple[Offer, End]]
 
 
@@ -28,7 +30,12 @@ class Candidate:
 
 def is_false_start(end: End) -> bool:
     """Whether the attempt gave the job no usable machine, so that another offer may do better."""
-    return end.status in ("refused", "abandoned") or end.reason in _PASSED_OVER or _is_error(end)
+    return end.status in ("refused", "abandoned") or end.reason in _PASSED_OVER or is_error(end)
+
+
+def is_error(end: End) -> bool:
+    """Whether its create failed for a cause that we do not know."""
+    return end.status == "failed" and end.reason is None
 
 
 def candidates(state: RunState) -> list[Candidate]:
@@ -42,8 +49,12 @@ def candidates(state: RunState) -> list[Candidate]:
         return []
     # The user's own machine would be the same one again, however much later.
     unfit = [offer for offer, end in ends if end.reason == "gpu_unhealthy" and not offer.gpu]
-    # Before the first usable machine, an error is more likely the spec's fault than a temporary one.
-    erred = {offer.provider for offer, end in false_starts if _is_error(end) and not start}
+    # Before the first usable machine, so many errors are more likely the spec's fault than an outage.
+    erred = {
+        offer.provider
+        for offer, _ in false_starts
+        if not start and len(_errors(offer.provider, false_starts)) >= MOST_ERRORS
+    }
     offers = [
         offer
         for offer in state.run.offers
@@ -59,8 +70,13 @@ def candidates(state: RunState) -> list[Candidate]:
     return list(filter(None, found))
 
 
-def _is_error(end: End) -> bool:
-    return end.status == "failed" and end.reason is None
+def _errors(provider: str, false_starts: Tried) -> list[datetime]:
+    """The times of its errors since the last answer that we understood."""
+    times: list[datetime] = []
+    for offer, end in false_starts:
+        if offer.provider == provider and end.status != "abandoned":
+            times = [*times, end.ended_at] if is_error(end) else []
+    return times
 
 
 def _rules_out(tried: Offer, end: End, offer: Offer) -> bool:
@@ -75,22 +91,21 @@ def _rules_out(tried: Offer, end: End, offer: Offer) -> bool:
 
 
 def _setbacks(offer: Offer, false_starts: Tried) -> list[datetime]:
-    """The times of its temporary failures: no capacity, or an error of its provider."""
-    return [
-        end.ended_at
-        for tried, end in false_starts
-        if (tried == offer and end.reason == "capacity_unavailable")
-        or (tried.provider == offer.provider and _is_error(end))
-    ]
+    """The times at which it had no capacity, or at which its provider's errors had become an outage."""
+    outage = _errors(offer.provider, false_starts)[MOST_ERRORS - 1 :]
+    ends = (end for tried, end in false_starts if tried == offer)
+    return [end.ended_at for end in ends if end.reason == "capacity_unavailable"] + outage
 
 
 def _in_turn(offer: Offer, false_starts: Tried, queue: timedelta) -> Candidate | None:
     """When to try the offer again, with a growing pause. The last time is when `limits.queue` runs out."""
-    if not (setbacks := _setbacks(offer, false_starts)):
-        return Candidate(offer)
-    give_up = min(at for tried, _ in false_starts for at in _setbacks(tried, false_starts)) + queue
-    has_queued = any(tried.queues and end.reason == "capacity_unavailable" for tried, end in false_starts)
-    if setbacks[-1] >= give_up or has_queued:
-        return None
-    pause = timedelta(seconds=min(30 * 2 ** len(setbacks), 600))
-    return Candidate(offer, min(setbacks[-1] + pause, give_up))
+    errors = _errors(offer.provider, false_starts)
+    times = [errors[-1] + min(_LAST_TRY_PAUSE, queue)] if len(errors) == MOST_ERRORS - 1 else []
+    if setbacks := _setbacks(offer, false_starts):
+        give_up = min(at for tried, _ in false_starts for at in _setbacks(tried, false_starts)) + queue
+        has_queued = any(tried.queues and end.reason == "capacity_unavailable" for tried, end in false_starts)
+        if setbacks[-1] >= give_up or has_queued:
+            return None
+        pause = timedelta(seconds=min(30 * 2 ** len(setbacks), 600))
+        times.append(min(setbacks[-1] + pause, give_up))
+    return Candidate(offer, max(times, default=None))

@@ -78,10 +78,10 @@ def test_only_errors_that_another_offer_could_avoid_are_refusals(text, refusal):
     assert PROVIDER.refusal(text) == refusal
 
 
-def test_a_missing_right_ends_the_run_without_trying_other_offers(aws, rehearse):
+def test_a_missing_right_ends_the_run_after_three_tries(aws, rehearse):
     fault = aws.fail("RunInstances", "UnauthorizedOperation", 403, times=math.inf)
     receipt = rehearse().watch()
-    assert (receipt.status, exit_code(receipt), fault.hits, aws.contents()) == ("failed", 2, 1, [])
+    assert (receipt.status, exit_code(receipt), fault.hits, aws.contents()) == ("failed", 2, 3, [])
     assert "UnauthorizedOperation" in receipt.detail
 
 

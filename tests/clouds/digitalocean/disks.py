@@ -10,6 +10,17 @@ case $* in
 esac
 exec /bin/mount "$@"
 """
+# `df --output=size PATH...`, in GB.
+DF = """#!/bin/bash
+echo 1K-blocks
+for path in "${@:2}"; do
+    case $path in
+    /var/lib/dayfly) echo %(volume)s ;;
+    /mnt/dayfly-scratch) mountpoint -q "$path" && echo %(nvme)s || echo %(boot)s ;;
+    *) echo %(boot)s ;;
+    esac
+done
+"""
 
 
 class Disks:

@@ -51,19 +51,57 @@ def test_a_run_that_is_always_refused_costs_nothing(cloud, rehearse, message, re
     assert cloud.contents() == {}
 
 
-def test_a_mistake_is_not_tried_in_other_regions(cloud, rehearse):
-    receipt = rehearse({"host_image": "no-such-image"}).watch()
-    assert (creates(cloud), exit_code(receipt), cloud.contents()) == (["ams3"], 2, {})
+@pytest.mark.parametrize(
+    ("status", "message"), [(503, "Size is not available in this region."), (429, "API Rate limit exceeded.")]
+)
+@pytest.mark.slow
+def test_no_capacity_and_a_rate_limit_are_waited_out_under_any_status(cloud, rehearse, status, message):
+    cloud.fault("POST", "droplets$", status, message, times=3)
+    receipt = rehearse(gpu="L40S").launch()
+    assert (receipt.passed_over[0].reason, len(cloud.droplets.live)) == ("capacity_unavailable", 1)
+
+
+@pytest.mark.slow
+def test_a_mistake_ends_the_run_after_three_tries_and_each_is_shown(cloud, rehearse):
+    run = rehearse({"host_image": "no-such-image"})
+    receipt = run.watch()
+    assert (creates(cloud), exit_code(receipt), cloud.contents()) == (["ams3", "nyc2", "tor1"], 2, {})
     assert "invalid image" in receipt.detail
+    assert sum("invalid image" in note for note in run.heard.notes) == 3
+
+
+@pytest.mark.parametrize("status", [500, 429, None])
+@pytest.mark.slow
+def test_one_failed_poll_of_a_new_droplet_leads_to_the_next_offer(cloud, rehearse, status):
+    cloud.fault("GET", r"/droplets/\d\d+$", status)
+    run = rehearse()
+    assert (run.launch().status, creates(cloud)) == ("provisioning", ["ams3", "nyc2"])
+    assert (list(cloud.droplets.live.values()), len(cloud.meter.billing())) == (cloud.droplets.ever[1:], 2)
+    receipt = run.destroy()
+    assert (len(receipt.attempts), receipt.leftovers, cloud.contents()) == (2, (), {})
+
+
+@pytest.mark.parametrize("status", [502, 429, None])
+def test_one_failed_request_fails_neither_a_preview_nor_reap_nor_the_last_step(cloud, rehearse, status):
+    faults = [cloud.fault("GET", "/sizes$", status, headers={"retry-after": 0})]
+    run = rehearse()
+    run.launch()
+    faults.append(cloud.fault("GET", "/droplets$", status, headers={"retry-after": 0}))
+    assert len(inventory_of(run.request).find_all(run.record.store.installation, [])) == 1
+    faults.append(cloud.fault("DELETE", "/firewalls/", status, headers={"retry-after": 0}))
+    assert (run.destroy().leftovers, cloud.contents(), [one.hits for one in faults]) == ((), {}, [1, 1, 1])
 
 
 @pytest.mark.parametrize("status", [500, None])
 @pytest.mark.parametrize("path", ["tags", "firewalls", "keys", "volumes", "droplets"])
 def test_a_create_whose_answer_is_lost_is_found_and_never_resent(cloud, rehearse, path, status):
     cloud.fault("POST", f"/{path}$", status, after=True, when=lambda request: request.json())
-    receipt = rehearse(disk="1TB").watch()
-    assert (receipt.status, receipt.leftovers, cloud.contents()) == ("failed", (), {})
-    assert len([request for request in cloud.server.seen("POST", f"/{path}$") if request.json()]) == 1
+    run = rehearse(disk="1TB")
+    assert (run.launch().status, len(cloud.meter.billing())) == ("provisioning", 2)
+    receipt = run.destroy()
+    assert (receipt.leftovers, cloud.contents()) == ((), {})
+    sent = [request.json()["name"] for request in cloud.server.seen("POST", f"/{path}$") if request.json()]
+    assert sent == [request.name for request in run.record.requests()]
     assert len(receipt.attempts) == len(cloud.droplets.ever)
     assert abs(receipt.cost.total_usd - cloud.meter.total()) < Decimal("0.01")
 
@@ -130,7 +168,7 @@ def test_a_refused_delete_leaves_the_firewall_up_and_names_the_droplet(cloud, re
 def test_an_answer_that_is_not_understood_is_never_gone(cloud, rehearse, status, body):
     run = rehearse()
     run.launch()
-    cloud.server.fault("GET", "/droplets$", status, body)
+    cloud.server.fault("GET", "/droplets$", status, body, times=math.inf)
     with pytest.raises(ProviderError):
         inventory_of(run.request).status_of(run.request)
 

@@ -5,10 +5,24 @@ import math
 import pytest
 
 from dayfly.plan.receipt import exit_code
+from tests.clouds.digitalocean.disks import DF
 from tests.clouds.digitalocean.keys import new_public_key
+from tests.clouds.rig.mirror import Registry
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
+DOWNLOAD = "mkdir -p ~/.cache/huggingface; echo weights >~/.cache/huggingface/model"
+# An image whose Docker is running before our script, and which has already pulled something.
+RUNNING_DOCKER = {
+    "/etc/systemd/system/docker.service": (
+        "[Unit]\nBefore=cloud-final.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\n"
+        "ExecStart=sh -c 'echo start >>/var/lib/docker/log'\n"
+        "ExecStop=sh -c 'echo stop >>/var/lib/docker/log'\n"
+    ),
+    "/etc/systemd/system/multi-user.target.d/docker.conf": "[Unit]\nWants=docker.service\n",
+    "/var/lib/docker/log": "",
+    "/var/lib/containerd/layer": "pulled",
+}
 
 
 @pytest.fixture
@@ -67,7 +81,7 @@ def test_the_deadline_ends_a_droplet_whose_agent_hangs(cloud, rehearse):
 
 def test_the_job_runs_on_the_volume_and_the_gpu_goes_even_if_the_volume_cannot(cloud, rehearse):
     script = 'echo trained >"$DAYFLY_OUTPUT_DIR/model"; touch "$DAYFLY_SCRATCH_DIR/big"'
-    cloud.booter.files["/usr/local/bin/df"] = "#!/bin/sh\nprintf '%s\\n' 1K-blocks 500 1000\n"
+    cloud.booter.files["/usr/local/bin/df"] = DF % {"boot": 500, "nvme": 500, "volume": 1000}
     run = rehearse(disk="1TB", run=script)
     cloud.fault("DELETE", r"/droplets/\d\d+/destroy_with", 403, times=math.inf)
     ends_its_own_bill(cloud, run)
@@ -76,6 +90,39 @@ def test_the_job_runs_on_the_volume_and_the_gpu_goes_even_if_the_volume_cannot(c
     assert (volume / "scratch/big").exists()  # the local disk is the smaller one
     assert len(cloud.meter.billing()) == 1
     assert (run.watch().status, cloud.contents()) == ("succeeded", {})
+
+
+def test_caches_and_a_running_docker_move_to_a_volume_that_is_the_largest_disk(cloud, rehearse):
+    cloud.booter.files |= RUNNING_DOCKER
+    cloud.booter.files["/usr/local/bin/df"] = DF % {"boot": 500, "nvme": 500, "volume": 2000}
+    run = rehearse(disk="2TB", run=f"{DOWNLOAD}; systemctl is-active docker")
+    ends_its_own_bill(cloud, run)
+    moved = cloud.volumes.disks.folder(run.request.name) / "dayfly-moved"
+    assert (moved / "root/.cache/huggingface/model").read_text() == "weights\n"
+    assert (moved / "var/lib/containerd/layer").read_text() == "pulled"
+    assert (moved / "var/lib/docker/log").read_text().split() == ["start", "stop", "start"]
+    receipt = run.watch()
+    assert (receipt.status, receipt.artifacts, receipt.snapshots) == ("succeeded", (), ())
+
+
+@pytest.mark.parametrize(("boot", "folder"), [(720, "/srv/nvme/dayfly-moved"), (2046, "")])
+def test_caches_stay_off_the_volume_where_a_local_disk_is_large_enough(cloud, rehearse, boot, folder):
+    cloud.booter.files["/usr/local/bin/df"] = DF % {"boot": boot, "nvme": 5000, "volume": 2000}
+    ends_its_own_bill(cloud, rehearse(disk="2TB", run=DOWNLOAD))
+    assert cloud.booter.guests[0].read(f"{folder}/root/.cache/huggingface/model") == b"weights\n"
+
+
+def test_what_a_container_writes_lands_on_the_large_disk(cloud, rehearse, monkeypatch):
+    cloud.booter.amd()
+    cloud.booter.allow_docker()
+    cloud.booter.files["/usr/local/bin/df"] = DF % {"boot": 720, "nvme": 720, "volume": 2000}
+    with Registry() as registry:
+        monkeypatch.setenv("DOCKER_AUTH_CONFIG", registry.auth_config)
+        image = {"image": registry.image, "secrets": ["DOCKER_AUTH_CONFIG"]}
+        run = rehearse(gpu="MI325X", disk="2TB", run="echo weights >/downloaded", **image)
+        ends_its_own_bill(cloud, run)
+    assert run.watch().status == "succeeded"
+    assert list(cloud.volumes.disks.folder(run.request.name).glob("*/var/lib/docker/vfs/dir/*/downloaded"))
 
 
 def test_a_volume_that_does_not_mount_ends_the_bill(cloud, rehearse):

@@ -109,6 +109,14 @@ class TestWithoutBooting:
         run = kept_by_itself(cloud, rehearse(gpu="MI350X", market="spot"), "saving")
         assert_kept(cloud, run.destroy())
 
+    def test_a_recovery_gives_up_after_three_unknown_errors_and_leaves_only_the_volume(self, cloud, rehearse):
+        run = kept_by_itself(cloud, rehearse())
+        fault = cloud.fault("POST", "/droplets$", 500, "Server was unable to respond", times=math.inf)
+        with pytest.raises(StillBillingError, match="unable to respond"):
+            run.recover()
+        assert fault.hits == 3
+        assert_kept(cloud, run.destroy())
+
     def test_a_droplet_stays_until_its_volume_is_safe(self, cloud, rehearse):
         report_unsaved(run := at_work(rehearse()))
         refusal = cloud.fault("POST", "/tags$", 500, times=math.inf)

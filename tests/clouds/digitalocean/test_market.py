@@ -44,7 +44,7 @@ def test_a_refresh_lets_a_job_have_a_new_plan_at_its_price(cloud, monkeypatch):
 
 
 def test_an_outage_is_a_note(cloud):
-    cloud.api.server.fault("GET", "sizes", 503, b"<html>")
+    cloud.api.server.fault("GET", "sizes", 503, b"<html>", times=2)
     printed = view()
     assert "digitalocean is shown from the catalog" in printed.err and "503" in printed.err
     assert set(printed.rows("status")) == {(None,)}

@@ -66,7 +66,7 @@ def test_there_is_no_spot_market(plan):
 
 
 def test_a_wrong_key_is_the_users_to_mend_and_an_outage_gives_way_to_other_providers(cloud, plan):
-    cloud.fault("GET", "/catalog", 503)
+    cloud.fault("GET", "/catalog", 503, times=2)
     with pytest.raises(NoOfferError, match="503"):
         plan()
     cloud.keys.clear()

@@ -58,7 +58,7 @@ def test_a_pod_whose_stop_time_cannot_be_read_back_is_removed(cloud, rehearse):
     cloud.stop_at = "dropped"
     run = rehearse(limits={"queue": "0s"})
     cloud.fault("GET", "/pods/[0-9a-f]+$", 500, times=math.inf)
-    assert (run.launch().status, cloud.only().status) == ("failed", "TERMINATED")
+    assert (run.launch().status, [pod.status for pod in cloud.ever]) == ("failed", ["TERMINATED"] * 3)
 
 
 @pytest.mark.parametrize(

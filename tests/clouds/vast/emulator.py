@@ -228,9 +228,9 @@ class Vast:
             return error(400, "invalid_price", "Invalid price")
         if self.credit <= 0:
             return error(400, "insufficient_credit", "Your account lacks credit; see the billing page.")
-        if ask not in self.asks:
+        if ask not in self.asks:  # the spec says 404, but users report this
             return error(
-                404, "invalid_args", f"error 404/3603: no_such_ask {id} is not available.", ask_id=id
+                400, "invalid_args", f"error 404/3603: no_such_ask {id} is not available.", ask_id=id
             )
         if ask["rented"]:
             return error(410, "no_such_ask", f"error 410/3907: ask {id} is no longer available.", ask_id=id)

@@ -104,6 +104,36 @@ def test_an_ask_that_goes_between_search_and_rent_gives_way_to_the_next(cloud, r
     assert (cloud.only().ask, run.request.attempt_id) == (second, 1)
 
 
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (404, {"error": "invalid_args", "msg": "error 404/3603: no_such_ask 1 is not available."}),
+        (200, {"success": False, "error": "no_such_ask"}),
+        (400, {"error": "invalid_args", "msg": "GPU conflict"}),
+        (400, "The machine is already rented"),
+    ],
+)
+def test_asks_that_are_taken_give_way_to_the_next_under_any_status(cloud, rehearse, status, body):
+    run = rehearse(**ONE_OFFER)
+    cloud.asks.clear()
+    asks = [cloud.add(dph_base=1 + cents / 100) for cents in range(5)]
+    cloud.server.fault("PUT", "/asks/", status, body, times=4)
+    run.launch()
+    assert (cloud.only().ask, run.request.attempt_id) == (asks[4], 1)
+
+
+def test_an_unknown_error_leads_to_another_host_of_the_only_offer(cloud, rehearse):
+    cloud.server.fault("PUT", f"/asks/{cloud.asks[0]['id']}/", 400, {"msg": "unheard of"}, times=math.inf)
+    rehearse(**ONE_OFFER).launch()
+    assert cloud.only().ask == cloud.asks[1]
+
+
+def test_after_a_server_error_no_other_ask_is_rented_until_the_first_is_known_gone(cloud, rehearse):
+    cloud.server.fault("PUT", "/asks/", 500, {"msg": "GPU conflict"}, after=True)
+    (passed,) = rehearse().launch().passed_over
+    assert (passed.reason, list(cloud.live)) == ("capacity_unavailable", [cloud.ever[1].id])
+
+
 def test_no_ask_is_rented_under_the_quote_of_another(cloud, rehearse, monkeypatch):
     first, write = cloud.asks[0], RunRecord.write
 
@@ -220,8 +250,8 @@ def test_a_create_that_fails_after_it_took_effect_is_found_and_removed(cloud, re
     stranger = cloud.live[1] = Instance(1, 1, cloud.add(rented=True), {"image": "theirs"}, 0)
     fault = cloud.server.fault("PUT", "/asks/", status, after=True, times=math.inf)
     receipt = rehearse().launch()
-    assert (receipt.status, receipt.leftovers, fault.hits) == ("failed", (), 1)
-    assert (len(cloud.ever), cloud.meter.billing(), cloud.live) == (1, [], {1: stranger})
+    assert (receipt.status, receipt.leftovers, fault.hits) == ("failed", (), 3)
+    assert (len(cloud.ever), cloud.meter.billing(), cloud.live) == (3, [], {1: stranger})
 
 
 @pytest.mark.slow
@@ -270,5 +300,6 @@ def test_an_instance_on_a_later_page_is_removed_under_a_rate_limit(cloud, rehear
 
 def test_an_error_that_repeats_the_request_shows_no_secret(cloud, rehearse):
     run, script = rehearse(), "H4sI" + "A" * 100
-    cloud.server.fault("PUT", "/asks/", 400, {"error": "invalid_args", "msg": f"bad -p hush -e A={script}"})
+    body = {"error": "invalid_args", "msg": f"bad -p hush -e A={script}"}
+    cloud.server.fault("PUT", "/asks/", 400, body, times=math.inf)
     assert "invalid_args: bad -p ... -e A=..." in run.launch().detail

@@ -73,5 +73,5 @@ def test_a_recovery_that_fails_goes_and_never_starts_the_kept_instance(cloud, re
         cloud.before_rent = lambda ask: ask.update(fails=("offline", None))
     with pytest.raises(StillBillingError, match="not recovered"):
         run.recover()
-    assert (len(cloud.ever), len(cloud.ever[0].guests)) == (2, 1)
+    assert (len(cloud.ever), len(cloud.ever[0].guests)) == (4, 1)
     assert_kept(cloud, run.destroy())
