@@ -10,6 +10,7 @@ from dayfly.errors import UsageError
 MAX_BYTES = 16_384  # EC2's limit, the lowest of any cloud
 _MAX_SCRIPT_BYTES = 32_768  # GCP takes more, and Verda documents no limit
 _UNIT = "dayfly"
+_APT_PATH = "/etc/apt/apt.conf.d/zz-dayfly"  # apt reads its settings in the order of their names
 
 _PARTS = [f"DAYFLY_BOOT_{number}" for number in range(6)]
 _PART_BYTES = 4000
@@ -42,7 +43,7 @@ def container_variables(bootstrap: str) -> dict[str, str]:
 
 def _wrap(name: str, bootstrap: str, unit: str) -> str:
     paths = {"script_path": f"/etc/{unit}/bootstrap.sh", "unit_path": f"/etc/systemd/system/{unit}.service"}
-    return template(name).render(packed=_packed(bootstrap), unit=unit, **paths)
+    return template(name).render(packed=_packed(bootstrap), unit=unit, apt_path=_APT_PATH, **paths)
 
 
 def _packed(bootstrap: str) -> str:

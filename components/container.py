@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator
 
 from dayfly.components import pricing
-from dayfly.components.model import JobRequest
+from dayfly.components.model import JobRequest, Options
+from dayfly.plan import cuda
 from dayfly.spec.model import Scalar
 from dayfly.spec.section import Section, Word
 
@@ -25,8 +26,8 @@ def _cuda_version(text: str) -> str:
 
 
 class ContainerOptions(Section):
-    cuda: Annotated[Scalar, AfterValidator(_cuda_version)] = "13.0"
-    """The oldest CUDA version that the host's driver may have. The default suits `pip install torch`."""
+    cuda: Annotated[Scalar, AfterValidator(_cuda_version)] | None = None
+    """The oldest CUDA version that the host's driver may have. Default: what the job and its image need."""
     host_image: Word = "nvidia/cuda:12.8.1-base-ubuntu24.04"
     """The container of a job that has no `image`. The job then runs in a virtual environment there."""
 
@@ -34,6 +35,24 @@ class ContainerOptions(Section):
 def image(job: JobRequest[Any]) -> str:
     chosen: str = job.spec.image or job.options.host_image
     return chosen
+
+
+def cuda_floor(job: JobRequest[Any], is_recovery: bool = False) -> str:
+    """NVIDIA's runtime may refuse to start an image on a driver that is older than the image's CUDA."""
+    if job.options.cuda:
+        return str(job.options.cuda)
+    starts_host_image = is_recovery or not job.spec.image
+    of_host_image = cuda.of_image(job.options.host_image) if starts_host_image else None
+    return cuda.text(max(cuda.floor(job.spec), of_host_image or (0, 0)))
+
+
+def too_old(job: JobRequest[Any]) -> frozenset[str]:
+    return cuda.too_old(job.spec, cuda.parse(cuda_floor(job)))
+
+
+def with_cuda(job: JobRequest[Options], is_recovery: bool = False) -> JobRequest[Options]:
+    """The job with its option `cuda` filled in."""
+    return replace(job, options=job.options.model_copy(update={"cuda": cuda_floor(job, is_recovery)}))
 
 
 def disk_gb(job: JobRequest[Any]) -> int:

@@ -23,6 +23,8 @@ from dayfly.components.runpod.stop_time import StopTime
 from dayfly.components.runpod.wire import TAG_PREFIX, as_variables
 from dayfly.record.formats import AttemptRequest
 
+_AS_ROOT = {"RUNPOD_POD_USER": "0"}  # or the image's USER, who may not write to the machine's folder
+
 
 class RunPodMachine(Machine):
     def __init__(self, args: MachineArgs[RunPodOptions]) -> None:
@@ -32,17 +34,19 @@ class RunPodMachine(Machine):
         super().__init__(args)
         variables = {"api_url": api.api_url(), "account_key": machine_key, "regions": " ".join(regions)}
         guest = Guest(guest_sh(__package__), variables, platform=("RUNPOD_", TAG_PREFIX))
+        script = args.container_environment(container.with_root(guest, args.kept is not None))
         props: dict[str, Any] = {
             **args.address,
             "intent": args.request.apply(AttemptRequest.model_dump_json),
-            "script": args.container_environment(container.with_root(guest, args.kept is not None)),
+            "script": script.apply(lambda variables: variables | _AS_ROOT),
         }
         if args.kept:
             self.instance = self.dynamic_child(RecoveryProvider(), props | {"kept": args.kept.name})
         else:
+            job = container.with_cuda(args.job)
             props |= {
                 # As text, since the engine turns whole numbers into floats.
-                "request": args.request.apply(lambda known: json.dumps(launch.create_body(args.job, known))),
+                "request": args.request.apply(lambda known: json.dumps(launch.create_body(job, known))),
                 "regions": regions,
                 "marks": args.tags.apply(lambda known: as_variables({tag: known[tag] for tag in tags.ALL})),
             }

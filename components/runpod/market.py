@@ -7,9 +7,10 @@ from dayfly.components.contract import LivePrices
 from dayfly.components.failures import login_as_usage
 from dayfly.components.runpod.api import Api
 from dayfly.components.runpod.offers import GPU_NAMES
-from dayfly.components.runpod.options import NAME, RunPodOptions, gpu_counts
+from dayfly.components.runpod.options import NAME, gpu_counts
 from dayfly.components.runpod.wire import GpuType
 from dayfly.market.listing import Answer, Listing, Wanted, today
+from dayfly.plan import cuda
 
 
 class RunPodPrices(LivePrices):
@@ -25,7 +26,7 @@ class RunPodPrices(LivePrices):
                 )
                 for tier in ("secure", "community")
                 for count in gpu_counts(wanted)
-                for gpu, row in sold(tier, count, RunPodOptions().cuda)
+                for gpu, row in sold(tier, count, cuda.text(cuda.DEFAULT))
                 for region, level in _levels(gpu).items()
             )
         )
@@ -42,9 +43,9 @@ def _levels(gpu: GpuType) -> dict[str, str]:
     return levels
 
 
-def sold(tier: str, count: int, cuda: str | None) -> Iterator[tuple[GpuType, Listing]]:
+def sold(tier: str, count: int, least_cuda: str | None) -> Iterator[tuple[GpuType, Listing]]:
     with login_as_usage(401, 403):
-        types = Api.launcher().gpu_types(tier, count, cuda)
+        types = Api.launcher().gpu_types(tier, count, least_cuda)
     for gpu in types:
         price, most = gpu.price_in(tier), gpu.max_count.get(tier) or 0
         if gpu.id in GPU_NAMES and price and count <= most:

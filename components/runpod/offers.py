@@ -64,11 +64,11 @@ class Shape:
 
 
 def offers(job: JobRequest[RunPodOptions]) -> list[Offer]:
-    spec, options = job.spec, job.options
+    spec, options = job.spec, container.with_cuda(job).options
     wanted, cloud = " or ".join(spec.gpu), f"runpod's {options.tier} tier"
     is_live = not job.offline and api.launch_key()
     shapes = _live(job, options.cuda) if is_live else _listed(job)
-    fitting = _fitting(spec, shapes)
+    fitting = _fitting(job, shapes)
     if not fitting:
         names = ", ".join(sorted({GPU_NAMES[shape.gpu_id] for shape in shapes})) or "no GPU that dayfly knows"
         if is_live:
@@ -82,7 +82,7 @@ def offers(job: JobRequest[RunPodOptions]) -> list[Offer]:
         raise NoOfferError(f"{cloud} has no pod as large as {wanted}", f"The largest has {most} GPUs.")
     in_stock = [(shape, region) for shape in fitting if shape.count <= shape.most for region in shape.regions]
     if not in_stock:
-        if any(shape.regions for shape in _fitting(spec, _live(job, None))):
+        if any(shape.regions for shape in _fitting(job, _live(job, None))):
             hint = "Hosts with an older driver have it: lower `options.runpod.cuda` if the job allows."
             raise NoOfferError(f"{cloud} has no {wanted} in stock with CUDA {options.cuda} or newer", hint)
         hint = "Try later, another `gpu`, or the other `options.runpod.tier`."
@@ -109,8 +109,10 @@ def _counts(spec: JobSpec) -> list[int]:
     return sorted({request.count for request in spec.gpu_requests})
 
 
-def _fitting(spec: JobSpec, shapes: list[Shape]) -> list[Shape]:
-    return [s for s in shapes if any(r.accepts(GPU_NAMES[s.gpu_id], s.count) for r in spec.gpu_requests)]
+def _fitting(job: JobRequest[RunPodOptions], shapes: list[Shape]) -> list[Shape]:
+    requests, too_old = job.spec.gpu_requests, container.too_old(job)
+    usable = [shape for shape in shapes if GPU_NAMES[shape.gpu_id] not in too_old]
+    return [s for s in usable if any(r.accepts(GPU_NAMES[s.gpu_id], s.count) for r in requests)]
 
 
 def _live(job: JobRequest[RunPodOptions], cuda: str | None) -> list[Shape]:

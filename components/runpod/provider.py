@@ -41,7 +41,7 @@ class RunPod(Provider[RunPodOptions]):
         from dayfly.components.runpod import api
         from dayfly.record.connect import volume_region
 
-        options, image, notes = job.options, container.image(job), []
+        options, image, notes = container.with_cuda(job).options, container.image(job), []
         credentials = [
             *machine_keys.described(job),
             f"the pod's own {api.LAUNCH_KEY}, which RunPod issues with rights that it does not document",

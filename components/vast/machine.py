@@ -29,7 +29,7 @@ class VastMachine(Machine):
         props = {
             **args.address,
             "intent": args.request.apply(AttemptRequest.model_dump_json),
-            "options": args.job.options.model_dump_json(),
+            "options": container.with_cuda(args.job, args.kept is not None).options.model_dump_json(),
             "image": args.job.options.host_image if args.kept else container.image(args.job),
             "private_image": IMAGE_LOGIN in args.job.spec.secrets and not args.kept,
             "kept": args.kept.name if args.kept else None,
@@ -46,6 +46,7 @@ class InstanceProvider(FixedProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         label = props["label"]
         body = {"image": props["image"], "label": label, "env": props["env"] | {_LABEL: label}}
+        body["user"] = "root"  # or the image's USER, who may not write to the machine's folder
         body["image_login"] = launch.image_login(props["image"]) if props["private_image"] else None
         request = AttemptRequest.model_validate_json(props["intent"])
         options = VastOptions.model_validate_json(props["options"])

@@ -2,6 +2,7 @@
 class of asks: one kind of GPU, in one country, under a price. The ask is picked at the create."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from decimal import Decimal
 
 from dayfly.components import container, pricing
@@ -22,14 +23,14 @@ _SPREAD = Decimal("1.1")  # the quote also covers the asks just behind the cheap
 
 def offers(job: JobRequest[VastOptions]) -> list[Offer]:
     try:
-        return _offers(job)
+        return _offers(container.with_cuda(job))
     except NoLogin as error:
         raise UsageError(f"Vast's prices are live, and need a key: {error.what}", error.hint) from None
 
 
 def _offers(job: JobRequest[VastOptions]) -> list[Offer]:
-    spec, disk_gb = job.spec, container.disk_gb(job)
-    requests = [request for request in spec.gpu_requests if _gpus(request)]
+    spec, disk_gb, too_old = job.spec, container.disk_gb(job), container.too_old(job)
+    requests = [request for request in spec.gpu_requests if _gpus(request, too_old)]
     if not requests:
         hint = f"It has {', '.join(search.NAMES)}."
         raise NoOfferError(f"vast does not sell {' or '.join(spec.gpu)}", hint)
@@ -40,8 +41,8 @@ def _offers(job: JobRequest[VastOptions]) -> list[Offer]:
         raise UnpricedError(NAME, "Vast's prices are live, and dayfly ships none")
     filters = search.filters(job.options, disk_gb, spec.limits.duration, spec.regions)
     searches = [(request, market) for request in requests for market in spec.markets if market in MARKETS]
-    if not (found := on_sale(job, searches, filters, disk_gb)):
-        raise _why_none(*searches[0], filters, disk_gb)
+    if not (found := on_sale(job, searches, filters, disk_gb, too_old)):
+        raise _why_none(*searches[0], filters, disk_gb, too_old)
     return found
 
 
@@ -50,11 +51,12 @@ def on_sale(
     searches: list[tuple[GpuRequest, Market]],
     filters: list[Filter],
     disk_gb: int,
+    too_old: Collection[str] = (),
 ) -> list[Offer]:
     classes: dict[tuple[str, str, int, str, Market], list[Ask]] = defaultdict(list)
     countries = search.countries(job.spec.regions)
     for request, market in searches:
-        queries = [_query(request), *(one.query for one in filters)]
+        queries = [_query(request, too_old), *(one.query for one in filters)]
         for ask in search.cheapest_asks(queries, market, disk_gb, _ROWS):
             gpu, country = search.gpu_of(ask), search.country_of(ask.geolocation)
             allowed = country in countries if countries else bool(country)
@@ -85,9 +87,11 @@ def _offer(job: JobRequest[VastOptions], gpu: str, market: Market, disk_gb: int,
     )
 
 
-def _why_none(request: GpuRequest, market: Market, filters: list[Filter], disk_gb: int) -> NoOfferError:
+def _why_none(
+    request: GpuRequest, market: Market, filters: list[Filter], disk_gb: int, too_old: Collection[str]
+) -> NoOfferError:
     """Adds the filters one at a time, to see which is the first to leave nothing."""
-    queries = [_query(request)]
+    queries = [_query(request, too_old)]
     if search.cheapest_asks(queries, market, disk_gb, 1):
         for one in filters:
             queries.append(one.query)
@@ -98,9 +102,9 @@ def _why_none(request: GpuRequest, market: Market, filters: list[Filter], disk_g
     return NoOfferError(f"no verified host on vast has {market} {request} free right now", hint)
 
 
-def _gpus(request: GpuRequest) -> list[str]:
-    return [gpu for gpu in search.NAMES if request.accepts(gpu, request.count)]
+def _gpus(request: GpuRequest, too_old: Collection[str]) -> list[str]:
+    return [gpu for gpu in search.NAMES if request.accepts(gpu, request.count) and gpu not in too_old]
 
 
-def _query(request: GpuRequest) -> Query:
-    return search.gpu_query(_gpus(request), request.count)
+def _query(request: GpuRequest, too_old: Collection[str]) -> Query:
+    return search.gpu_query(_gpus(request, too_old), request.count)

@@ -27,7 +27,8 @@ _AGENT_GB, _DAY_SECONDS, _POLL_SECONDS = 10, 86_400, 3
 def offers(job: JobRequest[VastOptions], kept: AttemptRequest) -> list[Offer]:
     """Hosts that the job itself could have had. Both hosts charge for the copy's traffic."""
     disk_gb = kept.offer.disk_gb or 0
-    filters = search.filters(job.options, disk_gb + _AGENT_GB, _DAY_SECONDS, job.spec.regions)
+    options = container.with_cuda(job, is_recovery=True).options
+    filters = search.filters(options, disk_gb + _AGENT_GB, _DAY_SECONDS, job.spec.regions)
     with login_as_usage():
         used_gb = _kept_instance(kept.name).disk_usage
         found = on_sale(job, [(_ANY_GPU, "on-demand")], filters, disk_gb + _AGENT_GB)

@@ -11,6 +11,7 @@ from dayfly.components.vast.options import VastOptions
 from dayfly.components.vast.wire import Ask
 from dayfly.market.gpus import GPUS
 from dayfly.market.offer import Market
+from dayfly.plan import cuda
 
 _SAME_NAME = "L4,A10,A40,L40,L40S,H100 NVL,H200,H200 NVL,B200,B300,RTX 3090,RTX 4090,RTX 5090,RTX PRO 4500"
 NAMES: dict[str, tuple[str, ...]] = {
@@ -47,11 +48,12 @@ class Filter:
 
 def filters(options: VastOptions, disk_gb: int, seconds: int, regions: Iterable[str] = ()) -> list[Filter]:
     price, setting = float(options.bandwidth_price), "`options.vast.{}`".format
+    least = options.cuda or cuda.text(cuda.DEFAULT)
     found = [
         Filter({"disk_space": {"gte": disk_gb}}, f"has {disk_gb}GB of disk", "Lower `disk`."),
         Filter(
-            {"cuda_max_good": {"gte": float(options.cuda)}},
-            f"has a driver for CUDA {options.cuda}",
+            {"cuda_max_good": {"gte": float(least)}},
+            f"has a driver for CUDA {least}",
             f"Lower {setting('cuda')}, if the job's packages allow it.",
         ),
         Filter(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from dayfly.components.failures import accepting, login_as_usage, outage_as_no_offer
@@ -12,12 +12,13 @@ from dayfly.components.verda.wire import Image, InstanceType, Stock, VolumeType
 from dayfly.errors import ProviderError
 from dayfly.market.gpus import GPUS
 from dayfly.market.offer import Market
+from dayfly.plan.cuda import Version
 
-IMAGES = tuple(
-    f"{ubuntu}.cuda{cuda}.docker"
+IMAGES = {
+    f"{ubuntu}.cuda{major}.{minor}.docker": (major, minor)
     for ubuntu in ("24.04", "26.04")
-    for cuda in ("13.0", "13.2", "13.4", "12.9")
-)
+    for major, minor in ((13, 0), (13, 2), (13, 4), (12, 9))
+}
 V100_IMAGES = ("24.04.cuda12.9-v100.docker",)  # the open driver of the others does not know it
 _GPUS = {"A6000": "RTX A6000", "RTX6000ADA": "RTX 6000 Ada", "RTXPRO6000": "RTX PRO 6000"}
 
@@ -51,18 +52,22 @@ class Availability:
             if kind.instance_type in place.availabilities and (price := kind.price(place.location_code, spot))
         }
 
-    def image(self, kind: InstanceType, chosen: str | None) -> str | None:
+    def image(self, kind: InstanceType, chosen: str | None, cuda: Version) -> str | None:
         """A type's `supported_os` also names retired images, so only this list is believed."""
         names: set[str] = set()
         with accepting(404):
             listed = self.api.every("images", Image, instance_type=kind.instance_type)
             names = {image.image_type for image in listed}
-        wanted = [chosen] if chosen else preferred_images(gpu_of(kind))
+        wanted = [chosen] if chosen else preferred_images(gpu_of(kind), cuda)
         return next((name for name in wanted if name in names), None)
 
 
-def preferred_images(gpu: str | None) -> tuple[str, ...]:
-    return V100_IMAGES if gpu == "V100" else IMAGES
+def preferred_images(gpu: str | None, cuda: Version) -> Sequence[str]:
+    """An older minor version comes last: it runs the job, unless that compiles newer PTX."""
+    if gpu == "V100":
+        return V100_IMAGES
+    fitting = (name for name, (major, _) in IMAGES.items() if major >= cuda[0])
+    return sorted(fitting, key=lambda name: IMAGES[name] < cuda)
 
 
 def gpu_of(kind: InstanceType) -> str | None:

@@ -13,6 +13,7 @@ from dayfly.market.cost import volume_rate
 from dayfly.market.gpus import GPUS
 from dayfly.market.listing import today
 from dayfly.market.offer import Offer
+from dayfly.plan import cuda
 from dayfly.record.formats import AttemptRequest
 from dayfly.spec.model import JobSpec
 
@@ -35,7 +36,9 @@ def _live(
     available: Availability, job: JobRequest[VerdaOptions], disk_gb: int, ends_itself: bool
 ) -> list[Offer]:
     spec, chosen, wanted = job.spec, job.options.host_image, " or ".join(job.spec.gpu)
-    kinds = _fitting(available.types, spec)
+    least = cuda.floor(spec)
+    too_old = cuda.too_old(spec, least)
+    kinds = [kind for kind in _fitting(available.types, spec) if gpu_of(kind) not in too_old]
     _check_type(job, [kind.instance_type for kind in kinds])
     kinds = [kind for kind in kinds if job.options.instance_type in (None, kind.instance_type)]
     stock = [
@@ -56,11 +59,9 @@ def _live(
         hint = f"It is in stock in {', '.join(sorted({row[2] for row in in_market}))}; see `regions`."
         raise NoOfferError(f"verda has no {wanted} in stock in {', '.join(spec.regions)}", hint)
     stocked = {kind.instance_type: kind for kind, *_ in allowed}
-    images = {name: available.image(kind, chosen) for name, kind in stocked.items()}
+    images = {name: available.image(kind, chosen, least) for name, kind in stocked.items()}
     if not any(images.values()):
-        which = f"the host_image `{chosen}`" if chosen else "any CUDA and Docker image that dayfly knows"
-        hint = "Set `options.verda.host_image` to an image that Verda's console offers for that type."
-        raise NoOfferError(f"verda has {', '.join(images)} in stock, but not with {which}", hint)
+        raise _no_image(f"verda has {', '.join(images)} in stock, but not with", chosen, least)
     return [
         Offer(
             provider=NAME,
@@ -78,6 +79,14 @@ def _live(
         for kind, market, region, price in allowed
         if (image := images[kind.instance_type])
     ]
+
+
+def _no_image(what: str, chosen: str | None, least: cuda.Version) -> NoOfferError:
+    hint = "Set `options.verda.host_image` to an image that Verda's console offers for that type"
+    if chosen:
+        return NoOfferError(f"{what} the host_image `{chosen}`", f"{hint}.")
+    what += f" any Docker image for CUDA {cuda.text(least)} that dayfly knows"
+    return NoOfferError(what, f"{hint}, or `health.cuda` if the job runs on an older CUDA.")
 
 
 def in_stock_now(available: Availability) -> str:
@@ -118,7 +127,9 @@ def _check_type(job: JobRequest[VerdaOptions], fitting: list[str]) -> None:
 
 
 def _from_catalog(job: JobRequest[VerdaOptions], disk_gb: int) -> list[Offer]:
-    rows = pricing.matching_rows(NAME, job.spec)
+    least = cuda.floor(job.spec)
+    too_old = cuda.too_old(job.spec, least)
+    rows = [row for row in pricing.matching_rows(NAME, job.spec) if row.gpu not in too_old]
     _check_type(job, [row.instance_type for row in rows])
     return [
         Offer(
@@ -132,10 +143,13 @@ def _from_catalog(job: JobRequest[VerdaOptions], disk_gb: int) -> list[Offer]:
             rates={"compute": row.usd_hour, "volume": volume_rate(_LISTED_USD_GB_MONTH, disk_gb)},
             ends_itself=credentials.machine() is not None,
             price_date=row.as_of,
-            place={"image": job.options.host_image or availability.preferred_images(row.gpu)[0]},
+            place={"image": image},
         )
         for row in rows
         if job.options.instance_type in (None, row.instance_type)
+        if (
+            image := job.options.host_image or next(iter(availability.preferred_images(row.gpu, least)), None)
+        )
     ]
 
 

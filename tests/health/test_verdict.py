@@ -6,10 +6,11 @@ import pytest
 
 from dayfly.errors import UsageError
 from dayfly.market.gpus import GPUS
+from dayfly.plan.cuda import TORCH_CUDA, cuda_of
 from dayfly.spec.load import load
 from dayfly.spec.model import JobSpec
 from dayfly.trainer.agent.health.readings import MIB, Card, Device, Probe, Survey
-from dayfly.trainer.agent.health.verdict import TORCH_CUDA, Expected, cuda_of, judge, model_of, short_of_disk
+from dayfly.trainer.agent.health.verdict import Expected, judge, model_of, short_of_disk
 from tests.tools import ROOT
 
 REPORTS_AS = {

@@ -20,6 +20,8 @@ import pytest
 
 from tests.clouds.rig import disk, tools
 
+GCC = "/usr/bin/gcc"
+
 
 def require_root_file_system():
     if reason := tools.why_not():
@@ -41,12 +43,14 @@ def _other_interfaces():
 
 class Rig:
     """To change the guests that boot afterwards, add to `env`, `files` (path to content) or `binds` (host
-    folders, seen read-only at the same path), or to `missing` (files that the image lacks), or set `gpus`."""
+    folders, seen read-only at the same path), or to `missing` (files that the image lacks), take from
+    `masked` (units), or set `gpus`."""
 
     def __init__(self, folder):
         self.base = require_root_file_system()
         self.folder = folder
-        self.files = {}
+        self.files = {GCC: "#!/bin/sh\n"}  # or every boot would install the real one
+        self.masked = set(disk.MASKED.split())
         self.missing = []
         self.gpus = [{}]  # one dict a GPU, over nvidia-smi's fields for an idle H200, which will do for less
         self.nspawn_options = []
@@ -73,6 +77,8 @@ class Rig:
         """Lets a guest run a Docker engine of its own. That adds no interface, route or firewall rule."""
         self.nspawn_options += ["--capability=CAP_NET_ADMIN", "--system-call-filter=@keyring bpf"]
         settings = {"bridge": "none", "iptables": False, "ip-forward": False, "ip-masq": False}
+        # Since Docker 29 a container starts with this soft limit. The guest has an older Docker.
+        settings["default-ulimits"] = {"nofile": {"Name": "nofile", "Soft": 1024, "Hard": 4096}}
         self.files["/etc/docker/daemon.json"] = json.dumps(settings | {"storage-driver": "vfs"})
 
     def boot(self, name, user_data, env=None, on_poweroff=None, *, startup_script=None):
@@ -86,6 +92,7 @@ class Rig:
             env=self.env | (env or {}),
             gpus=self.gpus,
             files=self.files,
+            masked=self.masked,
         )
         return self._start(RealGuest, name, machine, ["--boot"], on_poweroff)
 
@@ -93,7 +100,8 @@ class Rig:
         machine = self._machine(name, fresh_disk)
         disk.write_image(machine / "disk", gpus=self.gpus, files=self.files)
         variables = [f"--setenv={key}={value}" for key, value in (self.env | (env or {})).items()]
-        return self._start(RealContainer, name, machine, [*variables, "--", *command], on_exit)
+        limit = "--rlimit=RLIMIT_NOFILE=1024:4096"  # the soft limit is Docker 29's
+        return self._start(RealContainer, name, machine, [limit, *variables, "--", *command], on_exit)
 
     def _machine(self, name, fresh_disk=False):
         # A guest shares this network, and runs whatever it is given as root.

@@ -13,6 +13,7 @@ MASKED = """
     systemd-modules-load.service systemd-networkd.service systemd-networkd.socket
     systemd-networkd-wait-online.service systemd-pstore.service systemd-resolved.service
     systemd-sysctl.service systemd-timesyncd.service proc-sys-fs-binfmt_misc.automount
+    unattended-upgrades.service
 """
 
 # With one data source named, cloud-init probes no metadata address.
@@ -37,7 +38,7 @@ KillMode=process
 """
 
 
-def write(disk, base, *, name, user_data, startup_script, env, gpus, files):
+def write(disk, base, *, name, user_data, startup_script, env, gpus, files, masked):
     modules = (base / "etc/cloud/cloud.cfg").read_text()
     environment = "".join(f"DefaultEnvironment={_quoted(f'{key}={value}')}\n" for key, value in env.items())
     contents = {
@@ -48,7 +49,7 @@ def write(disk, base, *, name, user_data, startup_script, env, gpus, files):
         "/var/lib/cloud/seed/nocloud/meta-data": json.dumps({"instance-id": name, "local-hostname": "guest"}),
         "/var/lib/cloud/seed/nocloud/user-data": user_data,
     }
-    links = {f"/etc/systemd/system/{unit}": "/dev/null" for unit in MASKED.split()}
+    links = {f"/etc/systemd/system/{unit}": "/dev/null" for unit in masked}
     if not (disk / "etc/machine-id").exists():
         contents["/etc/machine-id"] = ""
     if startup_script is not None:

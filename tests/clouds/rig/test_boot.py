@@ -1,5 +1,7 @@
 """The boot path under real cloud-init and systemd, with a guest.sh that only powers off."""
 
+import re
+
 import pytest
 
 from dayfly.cloud_init.downloads import PYTHON_VERSION
@@ -151,10 +153,11 @@ def test_a_killed_bootstrap_still_ends_the_bill(booter, minio):
 def test_the_bill_ends_even_if_systemd_refuses_the_unit(booter, minio):
     refuses = '#!/bin/sh\n[ "$1" != enable ] && exec /usr/bin/systemctl "$@"'
     booter.files["/usr/local/bin/systemctl"] = refuses
-    run = Launch(minio, {"run": "cat /proc/self/cgroup"})
+    run = Launch(minio, {"run": "cat /proc/self/cgroup; echo files $(ulimit -Sn) $(ulimit -Hn)"})
     guest = run.with_cloud_init(booter)
     guest.wait()
     assert "cloud-final.service" in run.log()
+    assert re.search(r"files (\d+) \1\n", run.log())
     assert guest.read("/root/bill") == ENDED
 
 

@@ -12,6 +12,8 @@ from tests.trainer.test_snapshots import stored
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
 AWKWARD = "a 'b' \"c\" $d `e` {{ f }} g=h é\n\n"
+CAP_IPC_LOCK = 14
+RDMA = ["/dev/gdrdrv", "/dev/infiniband/rdma_cm", "/dev/infiniband/uverbs0"]
 # Docker runs this for --gpus, with the container's state as its input.
 NVIDIA_HOOK = """#!/usr/bin/python3
 import json, shutil, sys
@@ -35,11 +37,14 @@ def launch(minio, registry, job, **more):
 def test_setup_and_run_share_a_container_with_the_gpus_and_docker_sees_no_secret(
     booter, minio, registry, workdir, tmp_path
 ):
+    booter.nspawn_options += [*(f"--bind=/dev/null:{path}" for path in RDMA), "--capability=CAP_IPC_LOCK"]
     (workdir / "code").write_text("code ")
     (tmp_path / "rows").write_text("rows ")
     script = """
 cat code $DAYFLY_INPUT_DIR/data /installed >$DAYFLY_OUTPUT_DIR/files
 printf '%s|' "$AWKWARD" "${EMPTY-unset}" "$FROM_IMAGE" "${#TOKEN}" "${#BIG}" >$DAYFLY_OUTPUT_DIR/env
+{ ulimit -n; cat /proc/self/status; ls /dev/gdrdrv /dev/infiniband/*; } >$DAYFLY_OUTPUT_DIR/rights
+echo "native kernels off: $TORCH_DISABLE_NATIVE_JIT"
 echo '{"loss": 0.5}' >>$DAYFLY_METRICS_FILE
 [ ! -e /var/lib/dayfly/boot.json ]
 echo "training with $TOKEN" >&2
@@ -61,7 +66,11 @@ exit 3
     assert run.artifact("files") == b"code rows setup\n"
     assert run.artifact("env").decode() == f"{AWKWARD}||yes|9|100000|"
     assert "installing docker.io" in run.log()
+    assert "no C compiler" in run.log() and "native kernels off: 1" in run.log()  # the image has no apt
     assert "NVIDIA_VISIBLE_DEVICES=all" in json.loads(guest.read("/root/hook-saw.json"))["process"]["env"]
+    rights = run.artifact("rights").decode().split()
+    assert (int(rights[0]) > 4096, rights[-3:]) == (True, RDMA)
+    assert int(rights[rights.index("CapEff:") + 1], 16) >> CAP_IPC_LOCK & 1
     assert "container_init.sh" in visible
     assert "hush-hush" not in visible + run.log() + guest.console()
 

@@ -56,11 +56,13 @@ def platform(booter):
 
 def test_a_job_runs_in_the_image_itself_and_no_restart_runs_it_again(booter, platform, minio):
     booter.files["/opt/image/bin/python"] = "#!/bin/sh\necho the python of the image, with $PYTHONPATH"
-    script = "python; env >$DAYFLY_OUTPUT_DIR/env; ps -eww -o args >$DAYFLY_OUTPUT_DIR/ps"
+    script = (
+        "python; echo files $(ulimit -n); env >$DAYFLY_OUTPUT_DIR/env; ps -eww -o args >$DAYFLY_OUTPUT_DIR/ps"
+    )
     run = Launch(minio, {"image": "pytorch/pytorch", "run": script}, gpu=None)
     platform.start(run).wait()
     assert run.result.status == "succeeded", run.log()
-    assert "the python of the image, with /opt/image/lib" in run.log()
+    assert "the python of the image, with /opt/image/lib\nfiles 4096\n" in run.log()
     assert f"PATH={IMAGE['PATH']}" in run.artifact("env").decode().splitlines()
     for hidden in (b"HOST_", b"the-platforms-key", b"DAYFLY_BOOT", b"H4sI"):
         assert hidden not in run.artifact("env") + run.artifact("ps")

@@ -20,9 +20,10 @@ SUITE = "bookworm"
 # What every stock GPU image has. The host need not have nspawn: it is run from this tree.
 PACKAGES = (
     "apt ca-certificates cloud-init curl dbus mount procps python3 systemd systemd-container systemd-sysv"
+    " unattended-upgrades"
 )
 # Not installed, but in the guest's only apt source.
-ON_OFFER = "docker.io"
+ON_OFFER = "docker.io g++ libc6-dev libpython3-dev"
 PYTHONS = (PYTHON_VERSION, "3.11.16")  # the agent's, and another for a job
 
 

@@ -94,6 +94,7 @@ class RunPod:
         self.balance = 100.0
         self.largest_page = 1000
         self.pulling = False  # new pods stick on their image, and bill
+        self.image_user = "0"  # the image's USER, which the variable RUNPOD_POD_USER overrides
         self.strays = False  # `dataCenterIds` is only a preference
         for method, path, scope, handler in (
             ("GET", "/v2/catalog/gpus", "catalog:read", self._catalog),
@@ -161,6 +162,8 @@ class RunPod:
             "RUNPOD_API_KEY": pod.key,
         }
         command = [*pod.request.get("entrypoint", ()), *pod.request.get("cmd", ())]
+        if (user := env.get("RUNPOD_POD_USER", self.image_user)) != "0":
+            command = ["setpriv", f"--reuid={user}", *command]
         pod.status, pod.starts = "RUNNING", pod.starts + 1
         if pod.volume and (machine := getattr(pod.guest, "machine", None)):
             _wipe_all_but(machine, pod.volume["path"])

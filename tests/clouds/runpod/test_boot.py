@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def cloud(cloud, booter):
-    cloud.booter = booter
+    cloud.booter, cloud.image_user = booter, "65534"
     return cloud
 
 

@@ -27,6 +27,15 @@ def test_offers_are_where_there_is_stock_with_the_likeliest_first(plan):
     assert [offer.region for offer in plan(gpu="H100:4").offers] == ["US-KS-2"]
 
 
+def test_the_driver_follows_the_jobs_image(cloud, plan, rehearse):
+    old = {"gpu": "RTX 4090", "image": "runpod/pytorch:2.4.0-py3.11-cuda12.4.1-devel-ubuntu22.04"}
+    assert "on CUDA 12.4 or newer" in plan(**old).terms.resources["instance"]
+    rehearse(**old).launch()
+    assert cloud.only().request["gpu"]["minCudaVersion"] == "12.4"
+    with pytest.raises(NoOfferError, match="in stock with CUDA 13.2 or newer"):
+        plan(image="nvidia/cuda:13.2.0-base-ubuntu24.04")
+
+
 def test_the_price_is_todays_for_every_gpu_and_the_disk(cloud, plan):
     cloud.gpu_types[H100]["price"]["secure"] = 4.590000152587891
     (offer,) = plan(gpu="H100:8", disk="730GB").offers

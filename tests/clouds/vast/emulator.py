@@ -74,6 +74,7 @@ class Vast:
         self.credit, self.search_rows_left = 100.0, math.inf
         self.gap = 0  # the least seconds between two calls of one endpoint
         self.instance_keys_destroy = True
+        self.image_user = "root"  # the image's USER, which a create's `user` overrides
         self.before_rent = lambda ask: None  # the market moves between a search and a rent
         self.on_copy = lambda source, source_path, destination, destination_path: None
         self._ids, self._last_calls, self._lock = itertools.count(1001), {}, threading.RLock()
@@ -165,6 +166,8 @@ class Vast:
                     "VAST_CONTAINERLABEL": f"C.{instance.id}",
                 }
                 command = [*filter(None, [body.get("onstart")]), *body.get("args", [])]
+                if (user := body.get("user") or self.image_user) != "root":
+                    command = ["setpriv", f"--reuid={user}", *command]
                 env, name = body.get("env", {}) | own, f"vast-{instance.id}"
                 instance.guests.append(
                     self.booter.run_container(name, command, env, lambda: self._run(instance))

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def cloud(booter, cloud):
-    cloud.booter = booter
+    cloud.booter, cloud.image_user = booter, "nobody"
     booter.missing = ["/usr/bin/curl"]
     return cloud
 

@@ -73,6 +73,32 @@ def test_an_empty_list_names_the_filter_that_emptied_it(cloud, plan, host, asked
         plan(gpu="L40S", **asked)
 
 
+@pytest.mark.parametrize(
+    ("changes", "driver"),
+    [
+        ({}, 13.0),
+        ({"image": "nvidia/cuda:13.2.0-base-ubuntu24.04"}, 13.2),
+        ({"image": "pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime"}, 12.4),
+        ({"health": {"cuda": "12.4"}}, 12.8),  # or the default container would not start
+        ({"options": {"vast": {"host_image": "nvidia/cuda:13.2.0-base-ubuntu24.04"}}}, 13.2),
+    ],
+)
+def test_the_cheapest_host_whose_driver_runs_the_job_is_rented(cloud, rehearse, changes, driver):
+    for version in (12.2, 12.4, 12.8, 13.0, 13.2):
+        cloud.add(gpu_name="L4", gpu_ram=23034, cuda_max_good=version, dph_base=version / 10)
+    rehearse(gpu="L4", **changes).launch()
+    assert cloud.only().ask["cuda_max_good"] == driver
+
+
+def test_a_size_takes_in_a_v100_only_for_a_cuda_that_has_code_for_it(cloud, plan):
+    cloud.add(gpu_name="Tesla V100", gpu_ram=16384, dph_base=0.1)
+    assert plan(gpu="16GB+").offers[0].gpu == "RTX 4090"
+    assert plan(gpu="16GB+", health={"cuda": "12.6"}).offers[0].gpu == "V100"
+    assert plan(gpu="V100").offers[0].gpu == "V100"
+    with pytest.raises(NoOfferError, match="CUDA 13.1.*V100"):
+        plan(gpu="V100", image="me/train:cuda13.1")
+
+
 def test_the_filters_can_be_loosened(cloud, plan):
     cloud.add(gpu_name="L4", gpu_ram=23034, reliability=0.9, cuda_max_good=12.4, inet_up_cost=0.5)
     assert plan({"reliability": "0.9", "cuda": "12.4", "bandwidth_price": "0.5"}, gpu="L4").offers

@@ -47,6 +47,45 @@ def test_a_price_is_for_the_machine_and_memory_is_for_each_gpu(plan, gpu, instan
 
 
 @pytest.mark.parametrize(
+    ("changes", "listed", "chosen"),
+    [
+        ({}, ["24.04.cuda12.9.docker", "26.04.cuda13.2.docker"], "26.04.cuda13.2.docker"),
+        (
+            {"image": "me/a:cuda13.2"},
+            ["24.04.cuda13.0.docker", "24.04.cuda13.4.docker"],
+            "24.04.cuda13.4.docker",
+        ),
+        (
+            {"image": "me/a:cuda13.2"},
+            ["24.04.cuda12.9.docker", "24.04.cuda13.0.docker"],
+            "24.04.cuda13.0.docker",
+        ),
+        ({"health": {"cuda": "12.8"}}, ["24.04.cuda12.9.docker"], "24.04.cuda12.9.docker"),
+    ],
+)
+def test_the_image_has_a_driver_for_the_job(cloud, plan, changes, listed, chosen):
+    cloud.shop.images[H100] = listed
+    assert {offer.place["image"] for offer in plan(**changes).offers} == {chosen}
+
+
+def test_an_image_whose_driver_is_too_old_is_not_rented(cloud, plan):
+    cloud.shop.images[H100] = ["24.04.cuda12.9.docker"]
+    with pytest.raises(NoOfferError, match="for CUDA 13.0.*\n.*health.cuda"):
+        plan()
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_size_takes_in_a_v100_only_for_a_cuda_that_has_code_for_it(plan, monkeypatch, is_live):
+    if not is_live:
+        monkeypatch.delenv("VERDA_CLIENT_ID")
+        monkeypatch.delenv("VERDA_CLIENT_SECRET")
+    assert "V100" not in {offer.gpu for offer in plan(gpu="16GB+").offers}
+    assert plan(gpu="16GB+", health={"cuda": "12.6"}).offers[0].gpu == "V100"
+    with pytest.raises(NoOfferError, match="CUDA 13.1.*V100"):
+        plan(gpu="V100", image="me/train:cuda13.1")
+
+
+@pytest.mark.parametrize(
     ("changes", "said"),
     [
         ({"gpu": "L4"}, "does not sell L4:1\nIt has A100-40GB"),
@@ -56,7 +95,7 @@ def test_a_price_is_for_the_machine_and_memory_is_for_each_gpu(plan, gpu, instan
         ({"gpu": "H200"}, r"in stock in no location\nIn stock now: H100:1 \(\$5.241 on-demand\)"),
         ({"market": "spot"}, "no spot H100:1 in stock\nIt has one on-demand"),
         ({"regions": ["FIN-01"]}, "in stock in FIN-01\nIt is in stock in FIN-02"),
-        ({}, "but not with any CUDA and Docker image"),
+        ({}, "but not with any Docker image"),
         ({"options": {"host_image": "ubuntu-24.04-cuda-13.0-open-docker"}}, "but not with the host_image"),
     ],
 )

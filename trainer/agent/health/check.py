@@ -11,6 +11,7 @@ from dayfly.errors import DayflyError
 from dayfly.market.cost import GB
 from dayfly.market.gpus import GPUS
 from dayfly.market.offer import Offer
+from dayfly.plan.cuda import cuda_of
 from dayfly.record.formats import Inputs
 from dayfly.record.run_record import INPUTS, RunRecord
 from dayfly.record.snapshots import index
@@ -68,7 +69,7 @@ class HealthCheck:
                 self.say("there is no burn-in, as dayfly sees no GPU on this machine")
             return None
         vendor = sold.vendor if sold else "nvidia"
-        expected = Expected(vendor, self.offer.gpu_count, sold, verdict.cuda_of(spec, self.installs_torch))
+        expected = Expected(vendor, self.offer.gpu_count, sold, cuda_of(spec, self.installs_torch))
         # On the user's own machine, a job that says nothing of GPUs may not need them.
         is_enforced = spec.health.enforce and bool(
             sold or spec.gpu or spec.health.cuda or spec.health.burn_in

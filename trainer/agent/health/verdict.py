@@ -7,45 +7,15 @@ from dataclasses import dataclass, field
 from dayfly.market import gpus
 from dayfly.market.cost import GB
 from dayfly.market.gpus import GPUS, Gpu
-from dayfly.spec.model import JobSpec
+from dayfly.plan.cuda import CudaVersion
 from dayfly.spec.units import format_bytes
 from dayfly.trainer.agent.health.readings import BUSY, NOT_READY, OUT_OF_MEMORY, Card, Exchange, Probe, Survey
 
-TORCH_CUDA = {"2.13.0": (13, 0)}  # of the default build of the torch in recipes/requirements.txt
 _LEAST_DRIVER = {13: 580, 12: 525, 11: 450}
-_IN_IMAGE_NAME = (
-    r"(?:^|/)nvidia/cuda:(1\d)\.(\d)\b",
-    r"(?<![a-z])cuda[-_]?(1\d)\.(\d)\b",
-    r"(?<![a-z])cu(1\d)(\d)\d?\b",
-)
 _LEAST_SHARE = 0.8  # of a nominal size; ECC and the driver take up to 7% of a GPU's
 # An idle GPU can show this much in use, for the driver's reserve or a host's X server.
 _IDLE_BYTES, _IDLE_SHARE = GB, 0.02
 _CONTEXT_BYTES = GB  # the most that our own CUDA context takes
-
-
-@dataclass(frozen=True)
-class CudaVersion:
-    version: tuple[int, int]
-    source: str
-    may_bring_libraries: bool = False  # with which a data-centre GPU runs it on an older driver
-
-
-def cuda_of(spec: JobSpec, installs_torch: bool) -> CudaVersion | None:
-    """Which CUDA a job needs, as far as its spec tells."""
-    if spec.health.cuda:
-        major, _, minor = spec.health.cuda.partition(".")
-        return CudaVersion((int(major), int(minor or 0)), "`health.cuda`")
-    if spec.image:
-        found = next(filter(None, (re.search(pattern, spec.image) for pattern in _IN_IMAGE_NAME)), None)
-        is_bare = re.search(r"(^|/)pytorch/pytorch:.*-runtime", spec.image)
-        return found and CudaVersion((int(found[1]), int(found[2])), "the image", not is_bare)
-    sets_index = any(re.match("UV_.*(TORCH|INDEX)", name) for name in (*spec.env, *spec.secrets))
-    own_choice = sets_index or "torch" in (spec.setup or "")
-    if spec.runs_our_code and installs_torch and not own_choice:
-        ((torch, version),) = TORCH_CUDA.items()
-        return CudaVersion(version, f"the recipe's torch {torch}")
-    return None
 
 
 def _newest_major(driver: str | None) -> int | None:

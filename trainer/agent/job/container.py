@@ -43,11 +43,13 @@ def create_arguments(
     folder.mkdir(exist_ok=True)
     init = shutil.copy(Path(__file__).with_name(_INIT), folder)
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return [
         *(f"--name={NAME}", "--user=0:0", "--log-driver=none", "--no-healthcheck"),
-        # Data loaders and NCCL need more shared and locked memory than Docker gives.
-        *("--network=host", "--ipc=host", f"--ulimit=memlock={memlock}"),
+        # Data loaders and NCCL need more shared and locked memory, and more open files, than Docker gives.
+        *("--network=host", "--ipc=host", f"--ulimit=memlock={memlock}", f"--ulimit=nofile={open_files}"),
         *_gpu_options(vendor),
+        *_rdma_options(),
         *(f"--volume={path}:{path}" for path in (folder, work, *shared)),
         *(f"--workdir={work}", "--entrypoint=bash", image, str(init), str(folder)),
     ]
@@ -58,9 +60,18 @@ def _gpu_options(vendor: str | None) -> list[str]:
         return ["--device=/dev/kfd", "--device=/dev/dri", "--security-opt=seccomp=unconfined"]
     if vendor == "nvidia":
         # With --gpus alone, a `systemctl daemon-reload` takes the GPUs from a running container.
-        devices = sorted(path for path in Path("/dev").glob("nvidia*") if path.is_char_device())
-        return ["--gpus=all", *(f"--device={path}" for path in devices)]
+        return ["--gpus=all", *_devices("nvidia*")]
     return []
+
+
+def _rdma_options() -> list[str]:
+    """For InfiniBand, RoCE and EFA. Without them NCCL falls back to TCP, and says nothing."""
+    devices = _devices("infiniband/*")
+    return [*devices, *_devices("gdrdrv"), "--cap-add=IPC_LOCK"] if devices else []
+
+
+def _devices(pattern: str) -> list[str]:
+    return [f"--device={path}" for path in sorted(Path("/dev").glob(pattern)) if path.is_char_device()]
 
 
 def main(folder: Path, command: Sequence[str]) -> int:

@@ -24,11 +24,13 @@ from dayfly.trainer.agent.nodes import LOOPBACK, Rendezvous, free_port
 
 _AGENT_ONLY = re.compile(
     r"(AWS|GOOGLE|CLOUDSDK|SPACES)_(?!EC2_METADATA_DISABLED|CA_BUNDLE)\w+|PYTHON(HOME|PATH)|OLDPWD|PWD"
-    r"|DAYFLY_(IS_CONTAINER|ENV_FILE\w+|RESUMED|TRIAL\w*)"
+    r"|DAYFLY_(IS_CONTAINER|IS_VM|ENV_FILE\w+|RESUMED|TRIAL\w*)"
 )
 Env = Mapping[str, str]
 PROBE = "the bench's probe"
 _LENIENT = b'mkdir() { command mkdir -p "$@"; }; export -f mkdir; '
+# torch then takes its prebuilt kernels. By default it builds some on first use, even for a plain `bmm`.
+_WITHOUT_COMPILER = {"TORCH_DISABLE_NATIVE_JIT": "1"}
 _HERE = Path(__file__).parent
 _REQUIREMENTS = _HERE.parents[1] / "recipes" / "requirements.txt"
 # An image's own torch is built for its GPUs, so it stays.
@@ -46,6 +48,7 @@ class Command:
     env: Env = field(repr=False)
     in_container: bool = False
     script: Path | None = None
+    no_compiler: Path | None = None  # the file that compiler.sh leaves if it has failed
 
     def accept_existing_folders(self) -> None:
         """Makes the script's `mkdir` act as `mkdir -p`. It adds no line, so errors keep their numbers."""
@@ -53,8 +56,10 @@ class Command:
             self.script.write_bytes(_LENIENT + text)
 
     def variables(self, is_resumed: bool) -> dict[str, str]:
-        resumed = {"DAYFLY_RESUMED": "1"} if is_resumed else {}
-        return {**self.env, **(container.carried(resumed) if self.in_container else resumed)}
+        late = {"DAYFLY_RESUMED": "1"} if is_resumed else {}
+        if self.no_compiler and self.no_compiler.exists():
+            late |= _WITHOUT_COMPILER
+        return {**(container.carried(late) if self.in_container else late), **self.env}
 
 
 def variables(
@@ -91,7 +96,7 @@ def commands(
     spec = run.spec
     kept = {name: value for name, value in os.environ.items() if not _AGENT_ONLY.fullmatch(name)}
     machine_env = {"HOME": str(Path.home()), **kept}
-    vendor = GPUS[offer.gpu].vendor if offer.gpu in GPUS else None
+    vendor = _vendor(offer)
     if spec.runs_our_code:
         job_env = {**_for_recipe(spec, vendor, machine), **job_env}
     if spec.image and "DAYFLY_IS_CONTAINER" in os.environ:  # the platform has started that very image
@@ -99,13 +104,16 @@ def commands(
         return _image_commands(spec, machine, machine.root, {**machine_env, **for_python, **job_env})
     if spec.image:
         return _in_container(spec, spec.image, vendor, machine, machine_env, job_env)
-    return _in_venv(spec, vendor, machine, machine_env, job_env, has_packages(reuse_packages))
+    return _in_venv(spec, offer, machine, machine_env, job_env, has_packages(reuse_packages))
+
+
+def _vendor(offer: Offer) -> str | None:
+    return GPUS[offer.gpu].vendor if offer.gpu in GPUS else None
 
 
 def _for_recipe(spec: JobSpec, vendor: str | None, machine: Machine) -> dict[str, str]:
     is_paid_for = vendor and machine.gpu_device(vendor).exists() and spec.health.enforce
-    # Otherwise torch builds a few kernels on first use, and fails on an image with no C compiler.
-    return {"TORCH_DISABLE_NATIVE_JIT": "1"} | ({"DAYFLY_NEEDS_GPU": "1"} if is_paid_for else {})
+    return _WITHOUT_COMPILER | ({"DAYFLY_NEEDS_GPU": "1"} if is_paid_for else {})
 
 
 def has_packages(reuse_packages: bool) -> bool:
@@ -114,7 +122,7 @@ def has_packages(reuse_packages: bool) -> bool:
 
 
 def _in_venv(
-    spec: JobSpec, vendor: str | None, machine: Machine, machine_env: Env, job_env: Env, reuse_packages: bool
+    spec: JobSpec, offer: Offer, machine: Machine, machine_env: Env, job_env: Env, reuse_packages: bool
 ) -> list[Command]:
     folder = machine.root / "venv"
     python, uv = str(folder / "bin" / "python"), str(machine.uv)
@@ -124,9 +132,12 @@ def _in_venv(
     env = {**machine_env, "PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(folder), **job_env}
     version = sys.version.split()[0]
     own_python = spec.accepts_python(version)
+    job = _job_commands(spec, machine, machine.root, python, env)
+    if offer.gpu_count:
+        job = _with_compiler(job, python, machine.root, env)
     if reuse_packages and own_python:
         stack_hook.install(_layer_on_this_python(folder), machine.root)
-        return _job_commands(spec, machine, machine.root, python, env)
+        return job
     if reuse_packages:
         create = [f"python{spec.python}", "-m", "venv", str(folder)]
         install = [python, "-m", "pip", "install", "-r", str(_REQUIREMENTS)]
@@ -136,12 +147,14 @@ def _in_venv(
         create = [uv, "venv", "--quiet", "--no-config", "--no-project", "--seed", "--managed-python"]
         create += [f"--python={wanted}", str(folder)]
         install = [uv, "pip", "install", "--no-config", f"--python={python}", "-r", str(_REQUIREMENTS)]
-        install += ["--torch-backend=auto"] if vendor == "amd" else []  # the default build is for CUDA
+        install += (
+            ["--torch-backend=auto"] if _vendor(offer) == "amd" else []
+        )  # the default build is for CUDA
     found = [Command("creating the virtual environment", create, env)]
     found.append(_hooking(python, machine, machine.root, env))
     if spec.runs_our_code:
         found.append(Command("installing the recipe", install, env))
-    return found + _job_commands(spec, machine, machine.root, python, env)
+    return found + job
 
 
 def _in_container(
@@ -164,6 +177,7 @@ def _in_container(
 def _image_commands(spec: JobSpec, machine: Machine, folder: Path, env: Env) -> list[Command]:
     env = {"PIP_BREAK_SYSTEM_PACKAGES": "1", **env}
     found = _job_commands(spec, machine, folder, "python3", env)
+    found = _with_compiler(found, "python3", folder, env)
     if spec.runs_our_code:
         install = ["bash", "-ec", _INSTALL_IN_IMAGE, "install", *_REQUIREMENTS.read_text().split()]
         found.insert(0, Command("installing the recipe", install, env))
@@ -175,6 +189,16 @@ def _hooking(python: str, machine: Machine, folder: Path, env: Env) -> Command:
     script = machine.root / "agent" / "dayfly" / "trainer" / "agent" / "job" / "stack_hook.py"
     argv = ["bash", "-c", '"$@" >/dev/null 2>&1 || true', "bash", python, str(script), str(folder)]
     return Command("preparing for stack dumps", argv, env)
+
+
+def _with_compiler(job: list[Command], python: str, folder: Path, env: Env) -> list[Command]:
+    """Puts the search for a C compiler before the job. Only a rented machine gets one installed."""
+    missing, is_rented = folder / "no-compiler", os.environ.keys() & {"DAYFLY_IS_VM", "DAYFLY_IS_CONTAINER"}
+    argv = ["bash", str(_HERE / "compiler.sh"), python, str(missing), "yes" if is_rented else "no"]
+    return [
+        Command("looking for a C compiler", argv, env),
+        *(replace(one, no_compiler=missing) for one in job),
+    ]
 
 
 def _job_commands(spec: JobSpec, machine: Machine, folder: Path, python: str, env: Env) -> list[Command]:
