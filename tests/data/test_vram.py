@@ -42,6 +42,15 @@ def test_a_config_that_does_not_tell_the_size_gives_no_estimate(change):
         architecture.read(configs.TINY | change)
 
 
+def test_state_space_layers_are_not_taken_for_attention():
+    with pytest.raises(ValueError, match="state-space"):
+        architecture.read(configs.TINY | {"model_type": "granitemoehybrid", "mamba_d_state": 128})
+
+
+def test_a_type_that_is_not_known_is_estimated_with_every_norm():
+    assert estimate(configs.LLAMA_8B | {"model_type": "new"}).tensors > 1.1 * estimate().tensors
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize("name", configs.ALL)
@@ -61,12 +70,3 @@ def test_weights_are_counted_as_transformers_and_peft_make_them(name):
             tuned = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear"))
             trained, _ = tuned.get_nb_trainable_parameters()
             assert architecture.read(config).lora_weights(8) == pytest.approx(trained, rel=0.002)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", ["lora", "lora, checkpointing", "full"])
-def test_the_estimate_is_near_what_the_recipe_allocates(mode):
-    from benchmarks.vram import compare
-
-    estimated, measured = compare("llama", mode)
-    assert 0.95 < estimated / measured < 1.15

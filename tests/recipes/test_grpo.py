@@ -70,6 +70,10 @@ def policy(given):
         ("gpt2", {}),
         ("gpt_neox", {}),
         ("gemma2", {"sliding_window": 5, "head_dim": 8}),  # not packed
+        (
+            "qwen3_5_text",
+            {"full_attention_interval": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8},
+        ),
     ],
 )
 def test_answers_are_drawn_with_the_probabilities_that_training_finds(tmp_path, given, kind, changes):

@@ -19,7 +19,16 @@ KINDS = {
     "gpt2": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     "gpt_neox": {},
 }
-PADDED = {"gemma2": {"head_dim": 8, "final_logit_softcapping": 2.0}, "granite": {"logits_scaling": 3.0}}
+_DELTA = {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 8}
+PADDED = {
+    "gemma2": {"head_dim": 8, "final_logit_softcapping": 2.0},
+    "granite": {"logits_scaling": 3.0},
+    "cohere": {"logit_scale": 0.5},
+    "opt": {"ffn_dim": 24, "word_embed_proj_dim": 8, "dropout": 0.0},  # whose decoder is one level down
+    "falcon": {},
+    "qwen3_5_text": _DELTA | {"linear_value_head_dim": 8, "full_attention_interval": 2},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
+}
 
 
 def loaded(folder, kind="llama", **changes):
@@ -61,6 +70,9 @@ def some_rows(seed=0):
         ("llama", {"gradient_checkpointing": True}),
         ("llama", {"tuning": "full", "gradient_checkpointing": True}),
         ("llama", {"precision": "bf16"}),
+        ("gemma2", {"gradient_checkpointing": True}),
+        ("gemma2", {"tuning": "full"}),
+        ("qwen3_5_text", {"tuning": "full"}),
         ("llama", {"tuning": "full", "precision": "bf16"}),
     ],
 )
@@ -95,6 +107,25 @@ def test_log_probabilities_and_gradients_are_those_of_each_row_alone(tmp_path, m
         gradient = stock.get_parameter(name).grad
         assert weight.dtype == torch.float32
         assert (weight.grad - gradient).norm() < tolerance * gradient.norm(), name
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3"])
+def test_our_norm_is_in_use_in_training_and_in_evaluation_and_gives_the_stock_result(tmp_path, kind):
+    import torch
+
+    model = loaded(tmp_path, kind)
+    norms = [module for module in model.net.modules() if type(module).__name__.endswith("RMSNorm")]
+    assert len(norms) >= 5
+    for switch in (model.net.eval, model.net.train):
+        switch()
+        for norm in norms:
+            x, factors = torch.randn(3, len(norm.weight), requires_grad=True), torch.randn(len(norm.weight))
+            found, wanted = norm(x), type(norm).forward(norm, x)
+            assert found.grad_fn.name() == "_FrozenNormBackward" != wanted.grad_fn.name()
+            torch.testing.assert_close(found, wanted)
+            torch.testing.assert_close(
+                *(torch.autograd.grad((y @ factors).sum(), x) for y in (found, wanted))
+            )
 
 
 def test_no_row_attends_to_another(tmp_path):

@@ -17,11 +17,9 @@ def tokenizer():
     """Of single bytes, with a real model's chat template."""
     import tokenizers
     import transformers
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import try_to_load_from_cache
 
-    config = json.loads(
-        Path(hf_hub_download(MODEL, "tokenizer_config.json", local_files_only=True)).read_text()
-    )
+    config = json.loads(Path(try_to_load_from_cache(MODEL, "tokenizer_config.json")).read_text())
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     inner = tokenizers.Tokenizer(tokenizers.models.BPE({byte: n for n, byte in enumerate(alphabet)}, []))
     inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)

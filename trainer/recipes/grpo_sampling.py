@@ -74,10 +74,15 @@ class Sampler:
     def _read_padded(self, positions: torch.Tensor) -> torch.Tensor:
         ids = torch.zeros_like(positions)
         ids[positions >= 0] = torch.from_numpy(np.concatenate(self._prompts)).to(ids)
-        self._cache = transformers.DynamicCache(config=self._base.config)
-        logits = self._forward(ids, positions)
+        at_once, caches, logits = self._model.settings.micro_batch_size, [], []
+        for part in zip(torch.split(ids, at_once), torch.split(positions, at_once), strict=True):
+            self._cache = transformers.DynamicCache(config=self._base.config)
+            logits.append(self._forward(*part))
+            caches.append([*self._cache.layers])
+        for layer in self._cache.layers:  # each part is freed once it is joined
+            vars(layer).update(_joined([vars(parts.pop(0)) for parts in caches]))
         self._cache.reorder_cache(torch.arange(len(ids), device=ids.device).repeat_interleave(self._group))
-        return logits
+        return torch.cat(logits)
 
     def _next_logits(self) -> torch.Tensor:
         ids = self._positions.new_tensor([self.tokens[row][-1:] for row in self._live])
@@ -166,6 +171,16 @@ class _CacheLayer(DynamicLayer):  # type: ignore[misc]
     def _hold(self, length: int) -> None:
         self._length: int = length
         self.keys, self.values = self._both[:, :, :, :length].unbind()
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """The state of a cache's layer for all rows, from that for each pass of rows."""
+    first = parts[0]
+    if isinstance(first, dict):
+        return {key: _joined([part[key] for part in parts]) for key in first}
+    if isinstance(first, list):
+        return [_joined(each) for each in zip(*parts, strict=True)]
+    return torch.cat([*parts]) if isinstance(first, torch.Tensor) and first.ndim > 1 else first
 
 
 def stop_tokens(model: Model) -> set[int]:

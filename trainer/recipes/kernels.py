@@ -1,26 +1,50 @@
 """The costly steps, written to move and keep less memory than autograd would. Plain torch, any device."""
 
+import functools
+import importlib
 import types
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
 import peft
 import torch
 from torch.utils.checkpoint import checkpoint
+from transformers.integrations import hub_kernels
 
 LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
 _NORMS_LIKE_LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "SmolLM3")
+_PLAIN_LINEARS = ("Linear", "Conv1D", "FalconLinear")
+
+
+def use_only_installed() -> None:
+    """Keeps the libraries from compiling or downloading kernels. Call it before a model is loaded."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise ImportError("recipes use no kernels from the hub")
+
+    # Some models ask for one whatever `use_kernels` says, and do without it if they get none.
+    if hub_kernels.is_kernels_available():
+        vars(importlib.import_module("kernels"))["get_kernel"] = hub_kernels.get_kernel_hub = refuse
+    # On CUDA, torch compiles some of its own operations on first use, which takes a C compiler.
+    if native := getattr(torch.backends, "python_native", None):  # an image's older torch does not
+        for language in native.available_dsls:
+            getattr(native, language).disable()
+
+
+def chunks(hidden: torch.Tensor, targets: torch.Tensor, vocabulary: int) -> Iterator[tuple[Any, Any]]:
+    rows = max(LOGITS_AT_ONCE[hidden.device.type] // vocabulary, 1)
+    return zip(torch.split(hidden, rows), torch.split(targets, rows), strict=True)
 
 
 def log_probabilities(hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """The log-probability of each target, computed without ever holding all the logits."""
-    rows = max(LOGITS_AT_ONCE[hidden.device.type] // len(head), 1)
-    chunks = zip(torch.split(hidden, rows), torch.split(targets, rows), strict=True)
+    parts = chunks(hidden, targets, len(head))
     if not torch.is_grad_enabled():
-        return torch.cat([_picked(states, head, wanted) for states, wanted in chunks])
+        return torch.cat([_picked(states, head, wanted) for states, wanted in parts])
     if head.requires_grad:
-        return torch.cat([checkpoint(_picked, s, head, wanted, use_reentrant=False) for s, wanted in chunks])
+        return torch.cat([checkpoint(_picked, s, head, wanted, use_reentrant=False) for s, wanted in parts])
     frozen: Any = _FrozenHead
-    return torch.cat([frozen.apply(states, head, wanted) for states, wanted in chunks])
+    return torch.cat([frozen.apply(states, head, wanted) for states, wanted in parts])
 
 
 def _picked(hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -69,8 +93,9 @@ class _LoraLinear(peft.tuners.lora.Linear):  # type: ignore[misc]
             return super().forward(x)
         down = self.lora_A["default"].weight.to(x.dtype)
         up = (self.lora_B["default"].weight * self.scaling["default"]).to(x.dtype)
+        weight = base.weight.T if type(base).__name__ == "Conv1D" else base.weight
         lora: Any = _Lora
-        return lora.apply(x.flatten(0, -2), base.weight, base.bias, down, up).unflatten(0, x.shape[:-1])
+        return lora.apply(x.flatten(0, -2), weight, base.bias, down, up).unflatten(0, x.shape[:-1])
 
 
 class _FrozenNorm(torch.autograd.Function):
@@ -101,5 +126,23 @@ def speed_up(net: torch.nn.Module) -> None:
     for module in net.modules():
         if type(module).__name__.removesuffix("RMSNorm") in _NORMS_LIKE_LLAMAS:
             module.forward = types.MethodType(_frozen_norm, module)
-        if type(module) is peft.tuners.lora.Linear and type(module.base_layer) is torch.nn.Linear:
+        if type(module) is peft.tuners.lora.Linear and type(module.base_layer).__name__ in _PLAIN_LINEARS:
             module.__class__ = _LoraLinear
+
+
+def recompute_largest(module: torch.nn.Module) -> None:
+    """Computes two parts again in the backward pass, since they would keep more than all the rest.
+
+    peft makes a copy of every expert that it adapts, and linear attention keeps its steps in fp32.
+    """
+    if isinstance(module, peft.tuners.lora.ParamWrapper) or type(module).__name__.endswith("GatedDeltaNet"):
+        module.forward = functools.partial(_recomputed, module.forward)
+    else:
+        for child in module.children():
+            recompute_largest(child)
+
+
+def _recomputed(forward: Any, *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(forward, *args, use_reentrant=False, **kwargs)

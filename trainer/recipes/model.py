@@ -15,6 +15,7 @@ from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import kernels, loading, packing
 from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.packing import Example, Packed
+from dayfly.trainer.recipes.padding import Padded
 from dayfly.trainer.recipes.settings import Settings
 
 # In these, tokens interact only in attention, and the head alone makes the logits. Each is tested.
@@ -28,6 +29,7 @@ _FILLER = Example(np.zeros(2, np.int32), np.array([False, True]))
 class Model:
     def __init__(self, settings: Settings, world: World) -> None:
         self.settings, self.world = settings, world
+        kernels.use_only_installed()
         self.dtype = _dtype(settings.precision, world.device)
         self.sharded = settings.parallel == "fsdp" and world.size > 1
         is_lora = settings.tuning == "lora"
@@ -48,8 +50,10 @@ class Model:
                 raise DayflyError(what, "Remove `recipe.gradient_checkpointing`.")
             base.activation_checkpointing_enable()
         self.net: Any = _with_lora(base, settings) if is_lora else base
-        if is_lora and self.packs:
+        if is_lora:
             kernels.speed_up(self.net)
+        if not settings.gradient_checkpointing:
+            kernels.recompute_largest(self.net)
         autocast = not is_lora and not self.sharded and self.dtype != torch.float32
         self._scorer = self._spread(_Scorer(base, self.dtype if autocast else None))
         self.weights = {name: weight for name, weight in self.net.named_parameters() if weight.requires_grad}
@@ -58,7 +62,7 @@ class Model:
     def log_probabilities(self, rows: Sequence[Example], temperature: float = 1) -> torch.Tensor:
         """For the scored tokens, row after row. With no rows it still joins the collective calls."""
         given = rows or [_FILLER]
-        batch = (Packed if self.packs else _Padded)(given, self.world.device)
+        batch = (Packed if self.packs else Padded)(given, self.world.device)
         found: torch.Tensor = self._scorer(batch, temperature)
         return found if rows else found[:0]
 
@@ -104,15 +108,6 @@ class Model:
         return fully_shard(scorer, mesh=mesh, mp_policy=policy)
 
 
-class _Padded:
-    def __init__(self, rows: Sequence[Example], device: torch.device) -> None:
-        ids, self.mask, scored = torch.zeros((3, len(rows), max(len(row.tokens) for row in rows))).long()
-        for number, row in enumerate(rows):
-            at = number, slice(len(row.tokens))
-            ids[at], self.mask[at], scored[at] = torch.tensor(row.tokens), 1, torch.tensor(row.scored)
-        self.ids, self.mask, self.scored = ids.to(device), self.mask.to(device), scored.bool().to(device)
-
-
 class _Scorer(torch.nn.Module):
     """All that touches a weight is in one `forward`, which is what DDP and FSDP wrap."""
 
@@ -120,15 +115,12 @@ class _Scorer(torch.nn.Module):
         super().__init__()
         self.base, self.autocast = base, autocast
 
-    def forward(self, batch: Packed | _Padded, temperature: float) -> torch.Tensor:
+    def forward(self, batch: Packed | Padded, temperature: float) -> torch.Tensor:
         with torch.autocast(batch.ids.device.type, self.autocast, enabled=bool(self.autocast)):
-            if isinstance(batch, Packed):
-                hidden = batch.hidden_states(self.base.base_model) / temperature
-                head = self.base.get_output_embeddings().weight
-                return kernels.log_probabilities(hidden, head, batch.targets)
-            logits = self.base(input_ids=batch.ids, attention_mask=batch.mask, use_cache=False).logits
-        wanted = logits[batch.scored.roll(-1, 1)].float() / temperature
-        return -torch.nn.functional.cross_entropy(wanted, batch.ids[batch.scored], reduction="none")
+            if isinstance(batch, Padded):
+                return batch.log_probabilities(self.base, temperature)
+            hidden = batch.hidden_states(self.base.base_model) / temperature
+            return kernels.log_probabilities(hidden, self.base.get_output_embeddings().weight, batch.targets)
 
 
 def _dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -42,11 +42,14 @@ def train(settings: Settings, world: World) -> None:
 
 
 def held_out_loss(loop: Loop, examples: Examples, held_out: Sequence[int]) -> float:
-    total, labels = 0.0, 0
+    """In batches of a step's size, so that no pass has more rows than in training."""
+    total, labels, size = 0.0, 0, loop.settings.batch_size
+    by_length = sorted((examples[number] for number in held_out), key=lambda row: len(row.tokens))
     with loop.model.evaluating():
-        for rows in loop.passes([examples[number] for number in held_out]):
-            found = loop.model.log_probabilities(rows)
-            total, labels = total - found.sum().item(), labels + len(found)
+        for start in range(0, len(by_length), size):
+            for rows in loop.passes(by_length[start : start + size]):
+                found = loop.model.log_probabilities(rows)
+                total, labels = total - found.sum().item(), labels + len(found)
     total, count = loop.world.sum(total, labels)
     loop.world.say(f"held-out loss after {loop.at.step} steps: {total / count:.4f}")
     return total / count

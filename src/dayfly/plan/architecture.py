@@ -1,7 +1,7 @@
 """A language model's sizes, from its config.json alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 # Other names for the same size.
@@ -13,13 +13,16 @@ _NAMES = {
     "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size"),
     "max_position_embeddings": ("n_positions",),
     "num_experts": ("num_local_experts", "n_routed_experts"),
+    "num_experts_per_tok": ("top_k_experts",),
     "hidden_act": ("activation_function", "hidden_activation"),
 }
 # A config.json leaves out what is the default for its type.
 _GEMMA_3 = {"vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "gemma2": {"attn_logit_softcapping": 50.0},
-    "gemma3_text": _GEMMA_3,
+    "gemma3_text": _GEMMA_3 | {"sliding_window": 1024},
+    **{kind: {"activation_function": "gelu_new"} for kind in ("gpt2", "gptj", "gpt_neo")},
+    **{kind: {"sliding_window": 4096} for kind in ("mistral", "olmo3")},
+    **{kind: {"full_attention_interval": 4} for kind in ("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text")},
     "llama": {
         "hidden_size": 4096,
         "intermediate_size": 11008,
@@ -42,7 +45,22 @@ _UNGATED = (
 )
 _FUSED_QKV = ("gpt2", "gpt_bigcode", "gpt_neox", "bloom", "falcon", "phi3")
 _LEARNED_POSITIONS = ("gpt2", "gpt_bigcode", "gpt_neo", "opt")
-_NORMED_HEADS = ("qwen3", "gemma3", "olmo2")
+_FUSED_UP = ("phi3", "glm4")
+_UNFUSED_ATTENTION = ("gemma2", "gpt_oss", "gpt_neo", "bloom")
+# How many norms a layer has, and whether its queries and keys have theirs. Another type may have them all.
+_NORMS = {
+    **dict.fromkeys(("cohere", "falcon", "gptj", "phi"), (1, False)),
+    **dict.fromkeys(("llama", "mistral", "ministral3", "mixtral", "granite", "smollm3", "phi3"), (2, False)),
+    **dict.fromkeys(("qwen2", "qwen2_moe", "deepseek_v3", "gemma", "gpt_oss", "starcoder2"), (2, False)),
+    **dict.fromkeys(("gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "opt", "bloom"), (2, False)),
+    **dict.fromkeys(("qwen3", "qwen3_moe", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"), (2, True)),
+    **dict.fromkeys(("olmo2", "olmo3"), (2, True)),
+    **dict.fromkeys(("gemma2", "glm4"), (4, False)),
+    "gemma3_text": (4, True),
+    "gemma4_text": (7, True),
+}
+KNOWN = tuple(_NORMS)  # each is traced in the tests
+_STATE_SPACE = ("mamba_", "ssm_", "state_size", "time_step_")
 Linear = tuple[int, int]  # the sizes of its input and its output
 
 
@@ -53,17 +71,22 @@ class Layer:
     experts: int = 0
     expert_units: int = 0
     routes: int = 0  # how many experts one token goes to
+    state: int = 0  # values that linear attention carries along a row, instead of keys and values
+    state_width: int = 0  # of that attention's output
 
 
 @dataclass(frozen=True)
 class Architecture:
     kind: str
+    is_known: bool  # or else what its config does not tell is taken at its worst
     width: int
     vocabulary: int
     context: int | None
     query_width: int
     key_width: int  # less than the queries' with grouped-query attention
-    capped_heads: int  # whose scores are soft-capped, which no fused attention does
+    heads: int
+    fused_attention: bool  # without it, every score is held
+    window: int | None  # of sliding attention
     gated: bool
     activation: str
     normed: int  # values of one token that pass through a layer's norms
@@ -71,6 +94,10 @@ class Architecture:
     embeddings: int  # weights, with the head's unless they are tied
     vision: int = 0  # weights that are loaded and never used
     stored_size: int = 2  # bytes a weight in its files
+
+    @property
+    def adapts_experts(self) -> bool:
+        return self.kind != "gpt_oss"
 
     def experts_of(self, layer: Layer) -> int:
         """Their weights, with the router's."""
@@ -87,7 +114,7 @@ class Architecture:
     def lora_weights(self, rank: int) -> int:
         adapted = sum(inner + outer for layer in self.layers for inner, outer in layer.linears)
         for layer in self.layers:  # peft gives an expert's gate and up, which are one matrix, twice the rank
-            if layer.experts:
+            if layer.experts and self.adapts_experts:
                 adapted += layer.experts * (3 * self.width + 5 * layer.expert_units + 1) + self.width
         return rank * adapted
 
@@ -116,22 +143,32 @@ def read(config: Mapping[str, Any]) -> Architecture:
     width, heads = text.size("hidden_size"), text.size("num_attention_heads")
     vocabulary, context = text.size("vocab_size"), text.size("max_position_embeddings", 0)
     query, key, attention = _attention(text, width, heads)
+    if any(name.startswith(_STATE_SPACE) for name in text.given):
+        raise ValueError("it has state-space layers")
+    norms, normed_heads = _NORMS.get(text.kind, (4, True))
+    per_layer = text.size("hidden_size_per_layer_input", 0) * text.size("num_hidden_layers")  # as in Gemma 4
+    per_layer *= text.size("vocab_size_per_layer_input", vocabulary)
+    slides = text.given.get("use_sliding_window", True)
     is_tied = text.given.get("tie_word_embeddings", config.get("tie_word_embeddings"))
-    tables = 1 if (text.kind.startswith(_TIED) if is_tied is None else is_tied) else 2
+    tables = (
+        1 if (text.kind.startswith(_TIED) or text.kind == "gpt_neo" if is_tied is None else is_tied) else 2
+    )
     return Architecture(
         kind=_Config(config).kind,
+        is_known=text.kind in KNOWN,
         width=width,
         vocabulary=vocabulary,
         context=context or None,
         query_width=query,
         key_width=key,
-        capped_heads=heads if text.get("attn_logit_softcapping") else 0,
+        heads=heads,
+        fused_attention=text.kind not in _UNFUSED_ATTENTION and not text.get("attn_logit_softcapping"),
+        window=(text.size("sliding_window", 0) or None) if slides else None,
         gated=text.kind not in _UNGATED,
-        activation=str(text.get("hidden_act") or ("gelu_new" if text.kind == "gpt2" else "")),
-        normed=width * (4 if text.kind.startswith(("gemma2", "gemma3")) else 2)
-        + (query + key) * text.kind.startswith(_NORMED_HEADS),
+        activation=str(text.get("hidden_act") or ""),
+        normed=width * norms + (query + key if normed_heads else 0),
         layers=tuple(_layer(text, number, attention) for number in range(text.size("num_hidden_layers"))),
-        embeddings=width * (tables * vocabulary + context * (text.kind in _LEARNED_POSITIONS)),
+        embeddings=width * (tables * vocabulary + context * (text.kind in _LEARNED_POSITIONS)) + per_layer,
         vision=_vision(config.get("vision_config")),
         stored_size=2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4,
     )
@@ -147,16 +184,32 @@ def _attention(text: _Config, width: int, heads: int) -> tuple[int, int, tuple[L
     head = text.size("head_dim", width // heads)
     is_single = text.get("multi_query") and not text.get("new_decoder_architecture")
     query, key = heads * head, head * (1 if is_single else text.size("num_key_value_heads", heads))
-    outputs = (query + 2 * key,) if text.kind in _FUSED_QKV else (query, key, key)
+    gated = 2 * query if text.get("linear_num_value_heads") else query  # as in Qwen3.5
+    outputs = (query + 2 * key,) if text.kind in _FUSED_QKV else (gated, key, key)
     return query, key, (*((width, outer) for outer in outputs), (query, width))
 
 
 def _layer(text: _Config, number: int, attention: tuple[Linear, ...]) -> Layer:
+    kinds, heads = text.get("layer_types"), text.size("linear_num_value_heads", 0)
+    if isinstance(kinds, list) and number < len(kinds):
+        is_linear = kinds[number] == "linear_attention"
+    else:
+        is_linear = (number + 1) % text.size("full_attention_interval", 1) > 0
+    if not (heads and is_linear):
+        return _with_feed_forward(text, number, attention)
+    width, head = text.size("hidden_size"), text.size("linear_key_head_dim")
+    keys, values = head * text.size("linear_num_key_heads"), heads * text.size("linear_value_head_dim")
+    projections = (width, 2 * keys + values), (width, values), (width, heads), (width, heads), (values, width)
+    return replace(_with_feed_forward(text, number, projections), state=head * values, state_width=values)
+
+
+def _with_feed_forward(text: _Config, number: int, attention: tuple[Linear, ...]) -> Layer:
     width = text.size("hidden_size")
     units, experts = text.size("intermediate_size", 4 * width), text.size("num_experts", 0)
 
     def block(units: int) -> tuple[Linear, ...]:
-        ups = (units,) if text.kind in _UNGATED else (2 * units,) if text.kind == "phi3" else (units, units)
+        gated = (2 * units,) if text.kind in _FUSED_UP else (units, units)
+        ups = (units,) if text.kind in _UNGATED else gated
         return (*((width, up) for up in ups), (units, width)) if units else ()
 
     dense = text.get("mlp_only_layers")
@@ -165,6 +218,7 @@ def _layer(text: _Config, number: int, attention: tuple[Linear, ...]) -> Layer:
         return Layer((*attention, *block(units)), units)
     each, routes = text.size("moe_intermediate_size", units), text.size("num_experts_per_tok", 2)
     shared = text.size("shared_expert_intermediate_size", each * text.size("n_shared_experts", 0))
+    shared += units if text.get("enable_moe_block") else 0  # Gemma 4 keeps its dense block beside them
     gate = [(width, 1)] if text.get("shared_expert_intermediate_size") else []
     return Layer((*attention, *block(shared), *gate), shared + routes * each, experts, each, routes)
 

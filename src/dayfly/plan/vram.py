@@ -1,7 +1,7 @@
 """A recipe's peak memory on one GPU. docs/dev/figures.md has the formula and its checks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dayfly.market.cost import GB
 from dayfly.plan.architecture import Architecture, Layer
@@ -10,20 +10,9 @@ from dayfly.spec.recipes import Recipe
 _CONTEXT_BYTES = GB  # CUDA's own, and its libraries' workspaces
 _USABLE = 0.93  # a "24 GB" L4 has 22.5
 _FRAGMENTS = 0.1  # of what is allocated and freed in every step
-# The recipes pack these types' rows, and make their logits a chunk at a time.
-_PACKED = (
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "phi3",
-    "smollm3",
-    "gemma",
-    "gemma3_text",
-    "olmo2",
-    "gpt2",
-    "gpt_neox",
-)
+# The recipes run these types' RMSNorm with a kernel of their own, and pack these types' rows.
+_OWN_NORM = ("llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3")
+PACKED = (*_OWN_NORM, "gemma", "gemma3_text", "olmo2", "gpt2", "gpt_neox")
 _CHUNK_VALUES = 2**26
 
 
@@ -40,10 +29,15 @@ class Estimate:
     length: int
 
     @property
+    def tensors(self) -> int:
+        """The peak, without the reserve."""
+        return self.weights + self.optimizer + max(self.activations + self.logits, self.cache)
+
+    @property
     def gb(self) -> int:
         """The least nominal size of a card that holds it."""
-        passing = max(self.activations + self.logits, self.cache) * (1 + _FRAGMENTS)
-        return math.ceil((self.weights + self.optimizer + passing + _CONTEXT_BYTES) / _USABLE / GB)
+        fragments = (self.tensors - self.weights - self.optimizer) * _FRAGMENTS
+        return math.ceil((self.tensors + fragments + _CONTEXT_BYTES) / _USABLE / GB)
 
     @property
     def parts_gb(self) -> dict[str, float]:
@@ -60,9 +54,12 @@ def estimate(model: Architecture, recipe: Recipe, gpus: int = 1) -> Estimate:
     own_rows = math.ceil(recipe.batch_size / gpus) * group
     rows = min(recipe.micro_batch_size, own_rows)
     tokens, shards = rows * length, gpus if recipe.parallel == "fsdp" else 1
+    if new_tokens and model.kind in PACKED:  # a group's prompt is computed once
+        tokens = max(rows // group, 1) * max(length - new_tokens, 0) + rows * new_tokens
+    step = _Pass(model, size, is_full, recipe.lora_rank, rows, length, tokens)
 
-    trained = model.weights if is_full else model.lora_weights(recipe.lora_rank)
-    weights = 4 * trained if is_full else 4 * trained + size * model.weights
+    trained = model.weights - model.vision if is_full else model.lora_weights(recipe.lora_rank)
+    weights = 4 * model.weights if is_full else (4 + size) * trained + size * model.weights
     optimizer = 12 * trained // shards
     if gpus > shards and own_rows > rows:  # DDP's buffers take the gradients over only in the last pass
         optimizer += 4 * trained
@@ -72,45 +69,103 @@ def estimate(model: Architecture, recipe: Recipe, gpus: int = 1) -> Estimate:
     elif is_full and size == 2:
         weights += 2 * trained  # autocast's copies
 
-    scores = model.capped_heads * length * (4 + 2 * size)
-    kept = [
-        tokens * (_kept(model, layer, size, recipe.lora_rank, is_full) + scores)
-        + (0 if is_full else size * model.experts_of(layer))  # peft updates a copy of each expert
-        for layer in model.layers
-    ]
-    values = tokens * model.vocabulary
-    logits = (8 + size) * min(values, _CHUNK_VALUES) if model.kind in _PACKED else 12 * values
-    if is_full:  # the head's gradient, before it is added
-        logits += (4 + size) * model.width * model.vocabulary
-    stream = tokens * model.width * (4 if is_full else size)
-    held = stream * len(kept) if recipe.gradient_checkpointing else sum(kept)
-    recomputed = max(kept) if recipe.gradient_checkpointing else 0
-    backward = max(kept) // 2 + recomputed  # by then the logits are gone
-    activations = held + 3 * stream + max(backward - logits, 0)
-    # Beside the answers' keys and values are those of the prompts that are being read, and one layer's work.
-    cache = (
-        (own_rows + rows) * length * 2 * model.key_width * len(kept) * size + max(kept) if new_tokens else 0
+    scored = rows * (new_tokens or length)
+    logits = (size + (8 if model.kind in PACKED and not is_full else 12)) * min(
+        scored * model.vocabulary, _CHUNK_VALUES
     )
+    if is_full:  # the gradients of the head and of the embeddings, before they are added
+        logits += (8 + size) * model.width * model.vocabulary
+    stream = tokens * model.width * (4 if is_full else size)
+    kept = [step.kept(layer) for layer in model.layers]
+    working = max(map(step.working, model.layers))
+    held = stream * len(kept) + max(kept) if recipe.gradient_checkpointing else sum(kept)
+    activations = held + 4 * stream + max(working - logits, 0)  # the logits are gone by then
+    if is_full and gpus == 1 and own_rows == rows:  # in a single pass, gradients come as the rest goes
+        optimizer -= min(4 * trained, held + (2 * trained if size == 2 else 0))
+    cache = _sampling(step, own_rows) if new_tokens else 0
     return Estimate(weights, optimizer, activations, logits, cache, rows, length)
 
 
-def _kept(model: Architecture, layer: Layer, size: int, rank: int, is_full: bool) -> int:
-    """The bytes that a layer keeps of one token for the backward pass."""
-    is_gemma = model.kind.startswith("gemma")
-    in_fp32 = model.gated and (is_gemma or model.kind not in _PACKED)  # RMSNorm as transformers has it
-    norm_size = (8 if model.gated else 4) if is_full else (4 if in_fp32 else size)
-    attention = size * 2 * (model.query_width + model.key_width)
-    is_spelt_out = model.activation in ("gelu_new", "gelu_fast") and not is_gemma  # in several operations
-    block = size * layer.hidden_units * ((3 if model.gated else 1) + (3 if is_spelt_out else 0))
-    inputs = size * (2 * model.width + model.query_width + layer.hidden_units)
-    own_copies = sum(inner for inner, _ in layer.linears)
-    if is_full and size == 2 and model.gated:
-        inputs += size * model.width * 3  # autocast's copy for each projection
-    elif not is_full and size == 2 and (model.kind not in _PACKED or model.kind == "gpt2"):
-        inputs = 4 * own_copies  # peft's own layers work in fp32
-    # Autocast leaves experts in fp32.
-    routed = layer.routes * (
-        3 * size * model.width + layer.expert_units * (4 * (4 - size) if is_full else size)
-    )
-    adapters = 0 if is_full else 4 * rank * len(layer.linears)
-    return model.normed * norm_size + attention + block + inputs + routed + adapters
+@dataclass(frozen=True)
+class _Pass:
+    model: Architecture
+    size: int  # bytes a value
+    is_full: bool
+    rank: int
+    rows: int
+    length: int
+    tokens: int  # fewer than rows times length, if they share a prefix
+
+    def kept(self, layer: Layer) -> int:
+        """The bytes that a layer keeps for the backward pass."""
+        model, size = self.model, self.size
+        if self.is_full:
+            norm_size = 8 if model.gated else 4
+        else:
+            norm_size = 4 if model.gated and model.kind not in _OWN_NORM else size
+        is_spelt_out = model.activation in ("gelu_new", "gelu_fast") and not model.gated  # in several steps
+        units = layer.hidden_units - layer.routes * layer.expert_units
+        block = size * units * (4 if model.gated else 5 if is_spelt_out else 2)
+        if is_spelt_out and self.is_full:
+            block += 3 * (4 - size) * units  # autocast takes powers in fp32
+        inputs = size * model.width * (2 if model.gated else 4)  # the older types have dropout
+        if self.is_full and size == 2:
+            inputs += size * model.width * 3  # autocast's copy for each projection
+        adapters = 0 if self.is_full else size * self.rank * len(layer.linears)
+        each = model.normed * norm_size + block + inputs + adapters + 8 * layer.experts
+        recomputes = not self.is_full and model.adapts_experts and model.is_known
+        experts = 0 if recomputes else self._experts(layer)
+        if layer.state:
+            return self.tokens * each + experts
+        return self.tokens * (each + size * model.query_width) + self._attention() + experts
+
+    def working(self, layer: Layer) -> int:
+        """What its backward pass takes besides, with the parts that the recipe computes again."""
+        model, experts = self.model, self._experts(layer)
+        if self.is_full:  # their gradient, before it is added
+            experts += 4 * model.experts_of(layer)
+        elif model.adapts_experts:  # peft's copy of them, and its gradient
+            experts += experts + 2 * self.size * model.experts_of(layer)
+        units = layer.hidden_units - layer.routes * layer.expert_units
+        block = self.tokens * self.size * (2 * units + 2 * model.width)
+        scores = self._scores() if self.size == 4 else 0
+        return max(block, experts, self._linear_attention(layer), scores + self._attention())
+
+    def _attention(self) -> int:
+        model = self.model
+        is_masked = not model.fused_attention or (model.window or math.inf) <= self.length
+        keys = model.query_width if is_masked or self._scores() else model.key_width
+        each = 2 * (model.query_width + keys) + (self.length if is_masked else 0)
+        return self.rows * self.length * self.size * each + self._scores()
+
+    def _scores(self) -> int:
+        """In fp32, no fused kernel takes grouped queries."""
+        model = self.model
+        if model.fused_attention and (self.size == 2 or model.key_width == model.query_width):
+            return 0
+        in_fp32 = 0 if model.kind == "gpt_oss" and not self.is_full else 4
+        return (
+            self.rows
+            * model.heads
+            * self.length**2
+            * (4 if model.fused_attention else in_fp32 + 2 * self.size)
+        )
+
+    def _experts(self, layer: Layer) -> int:
+        size = 4 if self.is_full else self.size  # autocast leaves them in fp32
+        return self.tokens * layer.routes * size * (2 * self.model.width + 4 * layer.expert_units)
+
+    def _linear_attention(self, layer: Layer) -> int:
+        """It works in fp32, on chunks of 64 tokens."""
+        return self.rows * -(-self.length // 64) * 4 * (64 * 28 * layer.state_width + layer.state)
+
+
+def _sampling(step: _Pass, rows: int) -> int:
+    """The cache of all answers, the reading of their prompts, and the logits of their next tokens."""
+    model, size, length = step.model, step.size, step.length
+    each = [4 * layer.state or 2 * size * model.key_width * length for layer in model.layers]
+    reading = replace(step, tokens=step.rows * length)  # in an evaluation, no two rows share a prompt
+    cache = (rows + step.rows if model.kind in PACKED else rows) * sum(each) + 2 * rows * max(each)
+    block = reading.tokens * size * (3 * max(layer.hidden_units for layer in model.layers) + 3 * model.width)
+    working = max(block, *map(reading.working, model.layers)) + 2 * reading.tokens * model.width * size
+    return cache + working + 16 * rows * model.vocabulary
