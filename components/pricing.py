@@ -1,7 +1,7 @@
 """What providers share when they make offers: the catalog's rows, the disk's size, the cost of inputs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -15,9 +15,9 @@ from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.units import format_bytes
 
 
-def matching_rows(provider: str, spec: JobSpec) -> list[Listing]:
-    """The listings that fit, or an error that says which setting ruled them all out."""
-    listed = catalog.listings(provider)
+def matching_rows(provider: str, spec: JobSpec, listed: Sequence[Listing] | None = None) -> list[Listing]:
+    """The listings that fit, by default the catalog's, or an error that says which setting ruled all out."""
+    listed = catalog.listings(provider) if listed is None else listed
     fitting = [row for row in listed if any(r.accepts(row.gpu, row.gpu_count) for r in spec.gpu_requests)]
     wanted = " or ".join(spec.gpu)
     if not fitting:

@@ -1,10 +1,12 @@
 """The environment of a test or a benchmark: a home of its own, and none of the developer's accounts."""
 
+import functools
 import os
 import sys
 from pathlib import Path
 
 from tests import minio as minio_server
+from tests.clouds.kit.server import Response, Server
 
 AMBIENT = (
     "AWS_",
@@ -24,6 +26,15 @@ AMBIENT = (
 )
 
 
+@functools.cache
+def _no_aws_account():
+    """A plan asks AWS for prices if it finds keys. MinIO's must not take a test there."""
+    server = Server()
+    error = "<ErrorResponse><Error><Code>InvalidClientTokenId</Code></Error></ErrorResponse>"
+    server.route("*", "/{path*}", lambda request, path: Response(403, error))
+    return server.url
+
+
 def variables(root):
     """To set, once all that begin like `AMBIENT` are unset."""
     values = {
@@ -37,6 +48,7 @@ def variables(root):
         "AWS_CONFIG_FILE": root / "aws-config",
         "AWS_SHARED_CREDENTIALS_FILE": root / "aws-credentials",
         "AWS_EC2_METADATA_DISABLED": "true",
+        **{f"AWS_ENDPOINT_URL_{service}": _no_aws_account() for service in ("STS", "EC2", "PRICING")},
         "XDG_CONFIG_HOME": root / "config",
         "CLOUDSDK_CONFIG": root / "gcloud",
         "NO_GCE_CHECK": "true",

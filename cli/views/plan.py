@@ -10,6 +10,7 @@ from dayfly.market import freshness
 from dayfly.market.cost import HOUR, usd
 from dayfly.market.offer import Offer
 from dayfly.plan import ranking
+from dayfly.plan.decide import first_bid
 from dayfly.plan.total_cost import allowance_gb, binding_budget
 from dayfly.record import inputs
 from dayfly.spec import trial
@@ -27,6 +28,7 @@ def plan_document(plan: Plan) -> dict[str, object]:
     offers = [
         offer.model_dump(mode="json")
         | {"estimate_usd": str(plan.estimate(offer)), "stale": bool(stale(offer))}
+        | ({"bid_usd": str(_bid(plan, offer))} if offer.bid_usd else {})
         | _measured(plan, offer)
         for offer in plan.offers
     ]
@@ -50,6 +52,10 @@ def plan_document(plan: Plan) -> dict[str, object]:
             for item in plan.contents.inputs
         },
     }
+
+
+def _bid(plan: Plan, offer: Offer) -> Decimal:
+    return usd(first_bid(plan.spec, plan.offers, plan.policies, offer))
 
 
 def _allowance_gb(plan: Plan) -> int | None:
@@ -124,6 +130,10 @@ def plan_rows(plan: Plan, terms: Terms) -> list[tuple[str, str]]:
         *terms.resources.items(),
         ("price", f"${plan.cost.hourly_usd} an hour ({rates}{source}){stale(offer)}"),
     ]
+    if offer.bid_usd:
+        rows.append(
+            ("bid", f"up to ${_bid(plan, offer)} an hour if the price rises; the worst case counts it")
+        )
     if offer.egress_usd_gb:
         rows.append(("", f"plus ${offer.egress_usd_gb} for each GB that it sends to the store"))
     if offer.ingress_usd_gb:
@@ -143,6 +153,7 @@ def plan_rows(plan: Plan, terms: Terms) -> list[tuple[str, str]]:
     rows += _placement_rows(plan)
     for place, other in enumerate(plan.offers[1 : _LISTED_OFFERS + 1]):
         priced = f"${usd(other.hourly_usd)} an hour, ${plan.estimate(other)} all in{stale(other)}"
+        priced += f"; bid ${_bid(plan, other)}" if other.bid_usd else ""
         priced += f"; {_per_million(plan, other)}" if plan.speeds else ""
         rows.append(("" if place else "fallback", f"{other}: {priced}"))
     if others := plan.offers[_LISTED_OFFERS + 1 :]:

@@ -8,7 +8,9 @@ from typing import Any
 from dayfly.errors import ProviderError, Refusal, UsageError, install_hint
 
 Item = dict[str, Any]
-_LOGIN = "Run `aws sso login`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+_LOGIN = (
+    "Run `aws login` or `aws sso login`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+)
 BAD_LOGIN = (
     "AuthFailure",
     "ExpiredToken",
@@ -17,12 +19,29 @@ BAD_LOGIN = (
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 )
+# AWS is overloaded, or limits this account's requests. As with no capacity, a later try may work.
+BUSY = (
+    "InternalError",
+    "InternalFailure",
+    "InternalServerError",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "ServerInternal",
+    "ServiceFailure",
+    "ServiceUnavailable",
+    "Throttling",
+    "ThrottlingException",
+    "Unavailable",
+)
 # By EC2's error code. Pulumi's plugin quotes the same codes in its messages.
 REFUSALS: dict[str, Refusal] = {
     "InsufficientInstanceCapacity": "capacity_unavailable",
+    "InsufficientCapacity": "capacity_unavailable",
     "InsufficientFreeAddressesInSubnet": "capacity_unavailable",
     "InsufficientVolumeCapacity": "capacity_unavailable",
     "ReservationCapacityExceeded": "capacity_unavailable",
+    "SpotInstanceShutdown": "capacity_unavailable",  # reclaimed before it ran
+    "SpotInstanceTermination": "capacity_unavailable",
     "UnfulfillableCapacity": "capacity_unavailable",
     "Unsupported": "capacity_unavailable",  # the type is not sold in that zone
     "VPCIdNotSpecified": "capacity_unavailable",  # a fallback region without a default VPC
@@ -32,6 +51,7 @@ REFUSALS: dict[str, Refusal] = {
     "VcpuLimitExceeded": "quota_exceeded",
     "VolumeLimitExceeded": "quota_exceeded",
     "SpotMaxPriceTooLow": "price_limit",
+    **dict.fromkeys(BUSY, "capacity_unavailable"),
     **dict.fromkeys(BAD_LOGIN, "credentials_rejected"),
 }
 DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
@@ -42,11 +62,21 @@ class AwsError(ProviderError):
     vendor_code = ""
     """AWS's own; empty if it gave no answer."""
 
+    @property
+    def is_busy(self) -> bool:
+        return self.vendor_code in BUSY
+
 
 def call(service: str, region: str, operation: str, **params: Any) -> Any:
     """The answer, with all its pages."""
     try:
-        from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
+        from botocore.exceptions import (
+            BotoCoreError,
+            ClientError,
+            ConnectionError,
+            HTTPClientError,
+            MissingDependencyException,
+        )
         from botocore.parsers import ResponseParserError
     except ImportError:
         install = install_hint("aws")
@@ -54,7 +84,7 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
     failed = f"{service} {operation} in {region} failed"
     try:
         with _making_client:
-            client = _client(service, region, _settings())
+            client = _client(service, region, login_settings())
         if client.can_paginate(operation):
             # Paging would turn an answer without the list into an empty list.
             pages = client.get_paginator(operation).paginate(**params)
@@ -69,6 +99,9 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
         code, why, hint = "", str(error), "Check the network."
     except (ResponseParserError, KeyError):
         code, why, hint = "", "the answer could not be understood", "Check for a proxy in between."
+    except MissingDependencyException:
+        what = f"{failed}: this profile's login needs awscrt"
+        raise AwsError(what, install_hint("aws"), code="credentials_rejected") from None
     except BotoCoreError as error:  # the rest is about finding credentials
         raise AwsError(f"{failed}: {error}", _LOGIN, code="credentials_rejected") from None
     failure = AwsError(f"{failed}: {why}", hint, code=REFUSALS.get(code))
@@ -109,7 +142,7 @@ def tags(item: Item) -> dict[str, str]:
 
 def ec2_url(region: str) -> str:
     with _making_client:
-        return str(_client("ec2", region, _settings()).meta.endpoint_url)
+        return str(_client("ec2", region, login_settings()).meta.endpoint_url)
 
 
 def caller(region: str) -> str:
@@ -120,10 +153,10 @@ def caller(region: str) -> str:
         raise UsageError(f"cannot log in to AWS: {error.what}", error.hint) from None
 
 
-def account() -> str:
+def account(region: str | None = None) -> str:
     """The id of the credentials' account. Only a missing or wrong login is a UsageError."""
     try:
-        return str(call("sts", default_region(), "get_caller_identity")["Account"])
+        return str(call("sts", region or default_region(), "get_caller_identity")["Account"])
     except AwsError as error:
         if error.code == "credentials_rejected":
             raise UsageError(f"cannot log in to AWS: {error.what}", error.hint) from None
@@ -137,14 +170,14 @@ def has_credentials() -> bool:
         return False
     try:
         with _making_client:
-            return _session(_settings()).get_credentials() is not None
+            return _session(login_settings()).get_credentials() is not None
     except BotoCoreError:  # such as half a key, or an unknown profile: the first call will say so
         return True
 
 
 def default_region() -> str:
     try:
-        configured = _session(_settings()).get_config_variable("region")
+        configured = _session(login_settings()).get_config_variable("region")
     except Exception:  # the first call says what is wrong with the installation or the profile
         configured = None
     return os.environ.get("AWS_REGION") or configured or "us-east-1"
@@ -154,7 +187,7 @@ def _gathered(pages: Any, key: str) -> list[Any]:
     return [item for page in pages for item in page[key]]
 
 
-def _settings() -> frozenset[tuple[str, str]]:
+def login_settings() -> frozenset[tuple[str, str]]:
     return frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
 
 

@@ -34,15 +34,16 @@ _GRANT = "Attach the policy in docs/providers/aws.md."
 def preflight(job: JobRequest[AwsOptions], offer: Offer) -> None:
     if not access.is_s3(job.storage):
         machine_keys.preflight(job)
-    api.caller(offer.region)
     try:
+        api.account(offer.region)
         # A launch that could not be followed could not be seen to end either.
         api.instances(offer.region, MACHINE, "dayfly-check")
         api.volumes(offer.region, MACHINE, "dayfly-check")
         placement.require_network(job.options, offer.region)
         placement.resolve(job.options, offer)
     except ProviderError as error:
-        raise UsageError(error.what, error.hint) from None
+        if not (isinstance(error, api.AwsError) and error.is_busy):  # the launch can wait, or go elsewhere
+            raise UsageError(error.what, error.hint) from None
 
 
 def findings(job: JobRequest[AwsOptions] | None, offer: Offer | None) -> list[Finding]:

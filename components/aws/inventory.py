@@ -1,8 +1,9 @@
 """An attempt's instance and volume, found by the tag that they get in the call that creates them."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -10,11 +11,12 @@ from typing import Literal
 
 from dayfly.components import pricing, tags
 from dayfly.components.aws import api, offers
+from dayfly.components.aws import volume as gp3
 from dayfly.components.aws.api import Item
+from dayfly.components.aws.market import REGIONS, spot_in
 from dayfly.components.contract import Inventory
 from dayfly.components.tags import DEADLINE, KEEP, MACHINE, SAVING, FoundMachine
 from dayfly.errors import ProviderError
-from dayfly.market import cost
 from dayfly.market.offer import Market, Offer
 from dayfly.plan.attempt_end import MachineStatus
 from dayfly.record.formats import AttemptRequest, attempt_name
@@ -76,6 +78,7 @@ class AwsInventory(Inventory):
             volume=to_keep,
             untagged=not running and not kept and bool(to_keep or is_wanted),
             volume_left=bool(spared),
+            rates=_spot_rates(request, instance),
             address=instance.get("PublicIpAddress") or instance.get("PrivateIpAddress"),
         )
 
@@ -93,7 +96,7 @@ class AwsInventory(Inventory):
                 what = f"{volume['VolumeId']} is attached to {', '.join(sorted(others))}"
                 raise ProviderError(what, "Detach it, and try again.")
             if volume["State"] in ("available", "error"):
-                api.remove("ec2", region, "delete_volume", VolumeId=volume["VolumeId"])
+                _delete(region, "delete_volume", lambda: _volumes(request), VolumeId=volume["VolumeId"])
 
     def keep(self, request: AttemptRequest, run_id: str) -> None:
         instances, volumes = _instances(request), _volumes(request)
@@ -117,7 +120,7 @@ class AwsInventory(Inventory):
     def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
         account = api.account()
         used = {offer.region for offer in known}
-        regions = sorted({*offers.GP3_USD_GB_MONTH, *used})
+        regions = sorted({*REGIONS, *used})
         with ThreadPoolExecutor() as pool:
             asked = {region: pool.submit(_in_region, installation, account, region) for region in regions}
         # An organization may close regions, and then nothing was launched there.
@@ -136,10 +139,43 @@ class AwsInventory(Inventory):
             _remove_role(request)
         finally:
             region, first = request.offer.region, attempt_name(request.name)
-            for key in api.tagged(region, "describe_key_pairs", "KeyPairs", MACHINE, request.name):
-                api.remove("ec2", region, "delete_key_pair", KeyPairId=key["KeyPairId"])
-            for group in api.tagged(region, "describe_security_groups", "SecurityGroups", MACHINE, first):
+            keys = functools.partial(
+                api.tagged, region, "describe_key_pairs", "KeyPairs", MACHINE, request.name
+            )
+            for key in keys():
+                _delete(region, "delete_key_pair", keys, KeyPairId=key["KeyPairId"])
+            for group in _groups(region, first):
                 _remove_group(region, group["GroupId"], first)
+
+
+def _delete(region: str, operation: str, listed: Callable[[], list[Item]], **id: str) -> None:
+    """What another command has just deleted has no tags, so a right that needs our tag is refused."""
+    try:
+        api.remove("ec2", region, operation, **id)
+    except api.AwsError as error:
+        if error.vendor_code not in api.DENIED or any(id.items() <= item.items() for item in listed()):
+            raise
+
+
+def _groups(region: str, name: str) -> list[Item]:
+    return api.tagged(region, "describe_security_groups", "SecurityGroups", MACHINE, name)
+
+
+def _spot_rates(request: AttemptRequest, instance: Item) -> dict[str, Decimal] | None:
+    """The price of its zone at its launch. If EC2 does not tell, the receipt has the quote."""
+    if instance.get("InstanceLifecycle") != "spot":
+        return None
+    where = request.offer.region, instance["Placement"]["AvailabilityZone"], instance["InstanceType"]
+    try:
+        usd = _spot_usd(instance["InstanceId"], *where, instance["LaunchTime"])
+    except (ProviderError, ArithmeticError, ValueError):
+        return None
+    return {"compute": min(usd, Decimal(offers.spot_bid(request)))} if usd else None
+
+
+@functools.lru_cache(maxsize=256)
+def _spot_usd(_instance_id: str, region: str, zone: str, type: str, at: datetime) -> Decimal | None:
+    return spot_in(region, [type], at).get(type, {}).get(zone)
 
 
 def _dies_with(volume: Item, instances: list[Item]) -> Item | None:
@@ -175,7 +211,7 @@ def _remove_group(region: str, id: str, first: str) -> None:
 
     def delete() -> None:
         try:
-            api.remove("ec2", region, "delete_security_group", GroupId=id)
+            _delete(region, "delete_security_group", lambda: _groups(region, first), GroupId=id)
         except api.AwsError as error:
             nodes = (one for name in (first, f"{first}n*") for one in api.instances(region, MACHINE, name))
             if not is_in_use(error) or all(_status(one) == "terminated" for one in nodes):
@@ -245,8 +281,10 @@ def _offer(account: str, region: str, items: list[Item]) -> Offer:
     instance_type = items[0].get("InstanceType", "volume")
     market: Market = "spot" if items[0].get("InstanceLifecycle") == "spot" else "on-demand"
     row = pricing.find_row("aws", region, instance_type, market)
-    disk_gb = sum(item.get("Size", 0) for item in items)
-    rates = {"volume": cost.volume_rate(offers.GP3_USD_GB_MONTH.get(region, Decimal("0.08")), disk_gb)}
+    row = row or pricing.find_row("aws", region, instance_type, "on-demand")  # spot costs no more
+    disks = [(one["Size"], one.get("Throughput", 0), one.get("Iops")) for one in items if "Size" in one]
+    disk_gb = sum(size for size, _, _ in disks)
+    rates = {"volume": sum((gp3.hourly_usd(region, *disk) for disk in disks), Decimal(0))}
     if "InstanceType" in items[0] and items[0]["State"]["Name"] in ("pending", "running"):
         rates["compute"] = row.usd_hour if row else offers.recovery_price(region, instance_type) or Decimal(0)
         rates |= {"ipv4": offers.IPV4_USD_HOUR} if items[0].get("PublicIpAddress") else {}

@@ -5,7 +5,7 @@ import pulumi_aws as aws
 
 from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config
-from dayfly.components.aws import access, api, offers, placement
+from dayfly.components.aws import access, api, offers, placement, volume
 from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
 from dayfly.components.machine import Machine, MachineArgs, for_recovery, guest_sh, plain_errors
 
@@ -69,8 +69,8 @@ class AwsMachine(Machine):
             capacity_reservation_specification=reservation,
             tags=named,
             volume_tags=named,  # `root_block_device.tags` would come in a later call, which may never be made
-            # The provider may first cancel a spot request, and fail once EC2 has forgotten it.
-            opts=pulumi.ResourceOptions(parent=self, provider=impatient, deleted_with=self if spot else None),
+            # An hour after its end EC2 forgets it and its tags, and may then refuse to terminate it.
+            opts=pulumi.ResourceOptions(parent=self, provider=impatient, deleted_with=self),
         )
         if args.kept:  # attached in this way, a volume outlives the instance
             kept = offer.place[KEPT_VOLUME]
@@ -116,9 +116,12 @@ def _identity(
 
 
 def _volume(args: MachineArgs[AwsOptions]) -> "aws.ec2.InstanceRootBlockDeviceArgs":
+    mibps = args.offer.disk_mibps
     return aws.ec2.InstanceRootBlockDeviceArgs(
         volume_size=args.offer.disk_gb,
         volume_type="gp3",
+        throughput=mibps,
+        iops=mibps and volume.iops_for(mibps),
         encrypted=True,
         kms_key_id=args.job.options.kms_key,
         delete_on_termination=True,

@@ -1,21 +1,24 @@
-"""For `dayfly gpus`: where EC2 sells each type, today's prices, and the odds of a spot request."""
+"""Where EC2 sells each type, today's prices, and the odds of a spot request."""
 
+import contextlib
 import json
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from dayfly.components.aws import api
-from dayfly.components.aws.offers import GP3_USD_GB_MONTH
+from dayfly.components.aws import api, volume
 from dayfly.components.contract import LivePrices
 from dayfly.components.parallel import ParallelReads, abbreviated, failure_note
-from dayfly.market import catalog
+from dayfly.errors import ProviderError, UsageError
+from dayfly.market import catalog, live_cache
 from dayfly.market.listing import Answer, Listing, Wanted, today
+from dayfly.spec.model import JobSpec
 
-REGIONS = sorted(GP3_USD_GB_MONTH)
+REGIONS = sorted(volume.USD_GB_MONTH)
 STOCK_SECONDS = 15
 MAX_SCORED = 6
 Zones = dict[str, set[str]]  # by instance type
@@ -31,6 +34,7 @@ PLAIN_LINUX = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
 }
+_asked: dict[object, tuple[float, Answer]] = {}
 
 
 class AwsPrices(LivePrices):
@@ -76,35 +80,68 @@ class AwsPrices(LivePrices):
 
     def prices(self, wanted: Wanted) -> Answer:
         """On-demand prices come from the Price List API, and spot prices from EC2."""
-        shapes, regions = scope(wanted)
-        if not shapes or not regions:
-            return Answer(())
-        reads, types = ParallelReads(PRICES_SECONDS), list(shapes)
-        reads.result(reads.start(api.account))
-        asked_zones = {r: reads.start(zones_in, r, types) for r in regions}
-        asked_spot = {r: reads.start(spot_in, r, types) for r in regions if wanted.has_market("spot")}
-        asked_list = {r: reads.start(_on_demand_in, r) for r in regions if wanted.has_market("on-demand")}
-        zones, silent = reads.results(asked_zones)
-        spot, no_spot = reads.results({r: asked for r, asked in asked_spot.items() if r in zones})
-        on_demand, no_list = reads.results({r: asked for r, asked in asked_list.items() if r in zones})
-        errors = [*silent.values(), *no_list.values(), *no_spot.values()]
-        if errors and not spot and not on_demand:
-            raise errors[0]
+        answer = _todays_prices(wanted, PRICES_SECONDS)
+        rows = (replace(row, zones=()) for row in answer.listings if row.status != "UNAVAILABLE")
+        return Answer(tuple(rows), answer.notes)
 
-        rows: list[Listing] = []
-        for region, by_type in on_demand.items():
-            for name, shape in shapes.items():
-                if name in by_type and name in zones[region]:  # the list also has types that cannot launch
-                    row = replace(shape, region=region, market="on-demand", usd_hour=by_type[name])
-                    rows.append(replace(row, as_of=today(), source="AWS Price List API"))
-        for region, by_zone in spot.items():
-            rows += [replace(row, zones=()) for row in spot_rows(shapes, region, zones[region], by_zone)]
-        notes = (
-            *failure_note("old prices stay for", silent),
-            *failure_note("old on-demand prices stay for", no_list),
-            *failure_note("old spot prices stay for", no_spot),
-        )
-        return Answer(tuple(rows), notes)
+
+def planning_rows(spec: JobSpec, offline: bool) -> list[Listing]:
+    """The catalog, with today's prices for this job wherever the user's login can get them."""
+    rows = {row.key: row for row in catalog.listings("aws")}
+    wanted = Wanted(gpus=tuple(spec.gpu_requests), regions=spec.regions)
+    if not offline and api.has_credentials():
+        with contextlib.suppress(ProviderError, UsageError):  # the offers then show the catalog's dates
+            rows |= {row.key: row for row in _recent_prices(wanted).listings}
+    for row in [row for row in rows.values() if row.market == "on-demand" and wanted.accepts(row)]:
+        # Where no spot price is known, the on-demand price is its upper bound.
+        bound = replace(row, market="spot", as_of=None)
+        rows.setdefault(bound.key, bound)
+    return [row for row in rows.values() if row.status != "UNAVAILABLE"]
+
+
+def _recent_prices(wanted: Wanted) -> Answer:
+    """A sweep makes a plan for each trial. A preview writes no file, so this is kept in memory."""
+    key = wanted, api.login_settings()
+    if key not in _asked or time.monotonic() - _asked[key][0] > live_cache.SECONDS:
+        _asked[key] = time.monotonic(), _todays_prices(wanted, STOCK_SECONDS)
+    return _asked[key][1]
+
+
+def _todays_prices(wanted: Wanted, seconds: float) -> Answer:
+    """What EC2 says that it does not sell has a row that is `UNAVAILABLE`."""
+    shapes, regions = scope(wanted)
+    if not shapes or not regions:
+        return Answer(())
+    reads, types = ParallelReads(seconds), list(shapes)
+    reads.result(reads.start(api.account))
+    asked_zones = {r: reads.start(zones_in, r, types) for r in regions}
+    asked_spot = {r: reads.start(spot_in, r, types) for r in regions if wanted.has_market("spot")}
+    asked_list = {r: reads.start(_on_demand_in, r) for r in regions if wanted.has_market("on-demand")}
+    zones, silent = reads.results(asked_zones)
+    spot, no_spot = reads.results({r: asked for r, asked in asked_spot.items() if r in zones})
+    on_demand, no_list = reads.results({r: asked for r, asked in asked_list.items() if r in zones})
+    errors = [*silent.values(), *no_list.values(), *no_spot.values()]
+    if errors and not spot and not on_demand:
+        raise errors[0]
+
+    rows: list[Listing] = []
+    for region, sold in zones.items():
+        priced = {row.instance_type: row for row in spot_rows(shapes, region, sold, spot.get(region, {}))}
+        rows += priced.values()
+        for name, shape in shapes.items():
+            row = replace(shape, region=region, market="on-demand")
+            if name not in sold:  # the Price List also has types that cannot launch
+                rows.append(replace(row, status="UNAVAILABLE"))
+            elif usd := on_demand.get(region, {}).get(name):
+                rows.append(replace(row, usd_hour=usd, as_of=today(), source="AWS Price List API"))
+            if region in spot and name not in priced:
+                rows.append(replace(row, market="spot", status="UNAVAILABLE"))
+    notes = (
+        *failure_note("old prices stay for", silent),
+        *failure_note("old on-demand prices stay for", no_list),
+        *failure_note("old spot prices stay for", no_spot),
+    )
+    return Answer(tuple(rows), notes)
 
 
 def scope(wanted: Wanted) -> tuple[dict[str, Listing], list[str]]:
@@ -125,13 +162,14 @@ def zones_in(region: str, types: list[str]) -> Zones:
     return found
 
 
-def spot_in(region: str, types: list[str]) -> SpotPrices:
+def spot_in(region: str, types: list[str], at: datetime | None = None) -> SpotPrices:
+    """The prices now, or those that were in force at an earlier time."""
     answer = api.call(
         "ec2",
         region,
         "describe_spot_price_history",
         # The answer includes the price in force at the start, which our clock must not put in the future.
-        StartTime=datetime.now(UTC) - timedelta(minutes=15),
+        StartTime=at or datetime.now(UTC) - timedelta(minutes=15),
         ProductDescriptions=["Linux/UNIX"],
         Filters=[{"Name": "instance-type", "Values": types}],
     )
@@ -139,7 +177,8 @@ def spot_in(region: str, types: list[str]) -> SpotPrices:
     for change in sorted(answer["SpotPriceHistory"], key=lambda change: change["Timestamp"]):
         if not 0 < (price := Decimal(change["SpotPrice"])) < Decimal("Infinity"):
             raise ValueError(f"a spot price of {price}")
-        found.setdefault(change["InstanceType"], {})[change["AvailabilityZone"]] = price
+        if at is None or change["Timestamp"] <= at:
+            found.setdefault(change["InstanceType"], {})[change["AvailabilityZone"]] = price
     return found
 
 

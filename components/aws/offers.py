@@ -5,28 +5,18 @@ import re
 from decimal import ROUND_DOWN, Decimal
 
 from dayfly.components import pricing, tags
-from dayfly.components.aws import access, api
+from dayfly.components.aws import access, api, market, volume
 from dayfly.components.aws.options import KEPT_VOLUME, REGIONAL, AwsOptions
 from dayfly.components.aws.storage import internet_usd_gb
 from dayfly.components.model import JobRequest
 from dayfly.errors import NoOfferError, ProviderError, UsageError, suggest
-from dayfly.market import cost
-from dayfly.market.offer import Offer
+from dayfly.market.listing import Listing
+from dayfly.market.offer import BID_HEADROOM, Offer
 from dayfly.record.formats import AttemptRequest
 from dayfly.spec.model import Location
 
 DISK_GB = 100  # the Deep Learning image, with room for a job's packages
 IPV4_USD_HOUR = Decimal("0.005")
-GP3_USD_GB_MONTH = {
-    "ap-northeast-1": Decimal("0.096"),
-    "eu-central-1": Decimal("0.0952"),
-    "eu-north-1": Decimal("0.0836"),
-    "eu-west-1": Decimal("0.088"),
-    "eu-west-2": Decimal("0.0928"),
-    "us-east-1": Decimal("0.08"),
-    "us-east-2": Decimal("0.08"),
-    "us-west-2": Decimal("0.08"),
-}
 MAX_TAGS = 43  # AWS allows 50, and seven are ours
 _TAG_TEXT = r"[\w .:/=+@-]"  # IAM's alphabet, which is smaller than EC2's
 _RECOVERY_DISK_GB = 10
@@ -46,39 +36,56 @@ _RECOVERY_USD_HOUR = {
 
 def offers(job: JobRequest[AwsOptions]) -> list[Offer]:
     _check(job)
-    options, rows = job.options, pricing.matching_rows("aws", job.spec)
+    options, listed = job.options, market.planning_rows(job.spec, job.offline)
+    rows = pricing.matching_rows("aws", job.spec, listed)
     if options.instance_type:
         types = sorted({row.instance_type for row in rows})
         rows = [row for row in rows if row.instance_type == options.instance_type]
         if not rows:
             what = f"aws has no price for a {options.instance_type} that fits `gpu`, `regions` and `market`"
             raise NoOfferError(what, suggest(options.instance_type, types))
+    on_demand = {(row.instance_type, row.region): row.usd_hour for row in listed if row.market == "on-demand"}
+    return [_offer(job, row, on_demand.get((row.instance_type, row.region))) for row in rows]
+
+
+def _offer(job: JobRequest[AwsOptions], row: Listing, on_demand: Decimal | None) -> Offer:
     disk_gb = pricing.disk_gb(job, DISK_GB)
-    return [
-        Offer(
-            provider="aws",
-            region=row.region,
-            instance_type=row.instance_type,
-            market=row.market,
-            gpu=row.gpu,
-            gpu_count=row.gpu_count,
-            disk_gb=disk_gb,
-            rates={"compute": row.usd_hour, "volume": cost.volume_rate(GP3_USD_GB_MONTH[row.region], disk_gb)}
-            | ({"ipv4": IPV4_USD_HOUR} if options.public_ip else {}),
-            egress_usd_gb=_egress(row.region, job.storage),
-            ingress_usd_gb=_from_bucket(row.region, job.storage),
-            staging_usd=pricing.staging_usd(job, functools.partial(_from_bucket, row.region)),
-            minimum_seconds=60,
-            price_date=row.as_of,
-        )
-        for row in rows
-    ]
+    mibps = volume.throughput(row, disk_gb)
+    others = {"volume": volume.hourly_usd(row.region, disk_gb, mibps)}
+    others |= {"ipv4": IPV4_USD_HOUR} if job.options.public_ip else {}
+    is_spot, price, others_usd = row.market == "spot", job.spec.limits.price, sum(others.values())
+    return Offer(
+        provider="aws",
+        region=row.region,
+        instance_type=row.instance_type,
+        market=row.market,
+        gpu=row.gpu,
+        gpu_count=row.gpu_count,
+        disk_gb=disk_gb,
+        disk_mibps=mibps,
+        rates={"compute": row.usd_hour} | others,
+        egress_usd_gb=_egress(row.region, job.storage),
+        ingress_usd_gb=_from_bucket(row.region, job.storage),
+        staging_usd=pricing.staging_usd(job, functools.partial(_from_bucket, row.region)),
+        minimum_seconds=60,
+        on_demand_usd=on_demand + others_usd if is_spot and on_demand else None,
+        bid_usd=_wanted_bid(row, on_demand, price) + others_usd if is_spot else None,
+        price_date=row.as_of,
+    ).bidding_at_most(price and price / job.spec.nodes)
+
+
+def _wanted_bid(row: Listing, on_demand: Decimal | None, limit: Decimal | None) -> Decimal:
+    """Headroom over the dearest zone, since EC2 picks the zone. Spot costs no more than on-demand."""
+    with_headroom = max((usd for _, usd in row.zones), default=row.usd_hour) * BID_HEADROOM
+    if on_demand is None or on_demand < row.usd_hour:
+        return limit or with_headroom
+    is_todays = bool(row.zones)
+    return min(with_headroom, on_demand) if is_todays and not limit else on_demand
 
 
 def spot_bid(request: AttemptRequest) -> str:
     """What the approved price leaves for the instance. With no bid, EC2 may charge as for on-demand."""
-    offer = request.offer
-    bid = (request.max_hourly_usd or offer.hourly_usd) - offer.hourly_usd + offer.rates["compute"]
+    bid = request.offer.at_most(request.max_hourly_usd).rates["compute"]
     return str(bid.quantize(Decimal("0.000000001")).quantize(Decimal("0.000001"), ROUND_DOWN))
 
 
@@ -101,7 +108,7 @@ def _check(job: JobRequest[AwsOptions]) -> None:
     spec, options = job.spec, job.options
     access.check_reach(job)
     for name in REGIONAL:
-        if getattr(options, name) and len({*spec.regions} & {*GP3_USD_GB_MONTH}) != 1:
+        if getattr(options, name) and len({*spec.regions} & {*market.REGIONS}) != 1:
             hint = "Name that region alone in `regions`."
             raise UsageError(f"options.aws.{name} exists in one region", hint)
     if options.kms_key and (region := options.kms_key.split(":")[3]) not in spec.regions:
@@ -141,7 +148,7 @@ def recovery_offers(job: JobRequest[AwsOptions], kept: AttemptRequest) -> list[O
     sold = api.call(
         "ec2", region, "describe_instance_type_offerings", LocationType="availability-zone", Filters=wanted
     )["InstanceTypeOfferings"]
-    others = {"volume": cost.volume_rate(GP3_USD_GB_MONTH[region], _RECOVERY_DISK_GB)}
+    others = {"volume": volume.hourly_usd(region, _RECOVERY_DISK_GB)}
     others |= {"ipv4": IPV4_USD_HOUR} if job.options.public_ip else {}
     found = [
         Offer(

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dayfly.components.aws import access
-from dayfly.components.aws.api import REFUSALS, caller, has_credentials
+from dayfly.components.aws.api import BUSY, REFUSALS, caller, has_credentials
 from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
 from dayfly.components.aws.storage import S3
 from dayfly.components.contract import Inventory, LivePrices, Provider
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
 from dayfly.errors import Refusal
+from dayfly.market.cost import usd
 from dayfly.market.offer import Offer
 
 if TYPE_CHECKING:
@@ -47,10 +48,12 @@ class Aws(Provider[AwsOptions]):
 
             credentials += machine_keys.described(job)
         image = "Amazon Linux" if is_recovery else options.host_image or "the Deep Learning Base AMI"
+        speed = f" at {offer.disk_mibps} MiB/s" if offer.disk_mibps else ""
+        key = " with your key" if options.kms_key else ""
         return Terms(
             resources={
                 "instance": f"EC2 {offer.instance_type} from {image}",
-                "volume": f"{offer.disk_gb} GB gp3, encrypted{' with your key' if options.kms_key else ''}",
+                "volume": f"{offer.disk_gb} GB gp3{speed}, encrypted{key}",
                 "script": "cloud-init user data, encrypted in the Pulumi state",
                 "firewall": options.inbound(offer.nodes),
             },
@@ -86,7 +89,12 @@ class Aws(Provider[AwsOptions]):
         if "No valid credential sources found" in engine_output:
             return "credentials_rejected"
         # The second form is the state reason of an instance that was accepted and then did not start.
-        codes = re.findall(r"(?:api error |last error: (?:Server|Client)\.)(\w+):", engine_output)
+        # The third is an error that the service's model names. `Client.InternalError` is a bad KMS key.
+        before = (
+            r"api error (?:Server\.)?|last error: (?:Server\.|Client\.(?!InternalError))|RequestID: \S*, "
+        )
+        codes = re.findall(rf"(?:{before})(\w+):", engine_output)
+        codes.sort(key=lambda code: code in BUSY)  # resources fail in parallel, and this says the least
         return next((REFUSALS[code] for code in codes if code in REFUSALS), None)
 
     def live_prices(self) -> LivePrices:
@@ -104,9 +112,8 @@ class Aws(Provider[AwsOptions]):
 
 
 def _notes(job: JobRequest[AwsOptions], offer: Offer) -> Iterator[str]:
-    if offer.market == "spot":
-        ceiling = "limits.price" if job.spec.limits.price else "the most expensive offer here"
-        yield f"the receipt has the catalog's spot price; EC2 may charge up to {ceiling}, within any budget"
+    if offer.on_demand_usd and usd(offer.on_demand_usd) == usd(offer.hourly_usd):
+        yield "no spot price below the on-demand price is known for this machine"
     if job.options.reservation and KEPT_VOLUME not in offer.place:
         yield "the reservation bills by itself, used or not; the receipt shows the on-demand price"
     if not job.options.public_ip:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from dayfly.components import registry
+from dayfly.components.aws import login
 from dayfly.errors import SEND_CODES, DayflyError, EngineError, Refusal, read_code
 from dayfly.home import home, write_private
 from dayfly.market.offer import Offer
@@ -97,7 +98,18 @@ class Engine:
         with self._project():
             with contextlib.suppress(EngineError):  # there may be no such stack
                 self._restore_stack_file()
-            self._run(["destroy", "--yes", "--skip-preview", "--remove"], harmless="no stack named")
+            destroy = ["destroy", "--yes", "--skip-preview", "--remove"]
+            try:
+                self._run(destroy, harmless="no stack named")
+            except PulumiFailure as failure:
+                # The first release's stacks terminate an instance again, which may be refused once EC2 has
+                # forgotten it. A refresh drops it from the state only if it is gone.
+                if "EC2: TerminateInstances" not in failure.output:
+                    raise
+                self._run(
+                    ["refresh", "--yes", "--skip-preview", "--target", "**aws:ec2/instance:Instance::**"]
+                )
+                self._run(destroy)
             shutil.rmtree(self.folder)
             self.leases.forget()
 
@@ -226,7 +238,7 @@ class Engine:
 
     def _environment(self, binary: Path) -> dict[str, str]:
         path = [os.environ.get("PATH", os.defpath), str(binary.resolve().parent)]
-        env = os.environ | install.QUIET
+        env = os.environ | install.QUIET | login.engine_environment(home())
         env |= {
             "PATH": os.pathsep.join(path),
             "PULUMI_BACKEND_URL": backend.for_engine(self.owner.backend or ""),

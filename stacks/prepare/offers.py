@@ -31,6 +31,14 @@ def gather_offers(
     return found.required()
 
 
+def on_demand_offers(
+    allowed: Mapping[str, JobSpec], request_of: Callable[[JobSpec, str], JobRequest[Any]]
+) -> ProviderOffers:
+    """What the same job would get on demand. It may be nothing."""
+    changed = {name: spec.model_copy(update={"market": "on-demand"}) for name, spec in allowed.items()}
+    return _ask({name: request_of(spec, name) for name, spec in changed.items()})
+
+
 def _ask(requests: Mapping[str, JobRequest[Any]]) -> ProviderOffers:
     def ask(name: str) -> list[Offer] | DayflyError:
         try:
@@ -68,13 +76,13 @@ def _offers_of(name: str, job: JobRequest[Any]) -> list[Offer]:
             update={
                 "staging_usd": offer.staging_usd + staging,
                 "ingress_usd_gb": offer.ingress_usd_gb + usd_gb(job.storage),
-                "on_demand_usd": _on_demand(offer),
+                "on_demand_usd": offer.on_demand_usd or _on_demand(offer),
             }
         )
         for offer in allowed
     ]
     if budget := limits.budget:
-        allowed = [offer for offer in allowed if seconds_within(offer, limits.duration, budget)]
+        allowed = [offer for offer in allowed if seconds_within(offer.budgeted, limits.duration, budget)]
     if not allowed:
         key = trial.limit_key(job.spec, "budget")
         raise NoOfferError(f"{key} does not pay for the shortest run on {name}", "Raise it.")

@@ -1,5 +1,6 @@
 """From a job to a priced plan, in one pass: spec, inputs, offers, policy, ranking, plan."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ from dayfly.spec.policy import Policy
 from dayfly.stacks import hooks
 from dayfly.stacks.prepare import policy
 from dayfly.stacks.prepare.inputs import chosen_storage, completed_spec, reachable_storage
-from dayfly.stacks.prepare.offers import gather_offers
+from dayfly.stacks.prepare.offers import gather_offers, on_demand_offers
 from dayfly.stacks.prepare.providers import PROVIDER_ERRORS, ProviderOffers, job_request, require_bounded
 from dayfly.stacks.prepare.recipe.findings import RecipeFindings
 from dayfly.stacks.prepare.upload import Contents
@@ -180,12 +181,19 @@ def _plan(
     speeds, speed_notes = _speeds(spec, found, offline)
     offers = ranking.in_order(spec, list(found.offers.values()), speeds)
 
+    compared = found
+    if spec.market == "spot":
+        with contextlib.suppress(*PROVIDER_ERRORS):
+            asked = {name: policy.narrowed(binding, wanted, name) for name in found.offers}
+            compared = on_demand_offers(asked, request_of).filtered(recipe.fitting)
+    spot_notes = ranking.dearer_spot(offers, (one for some in compared.offers.values() for one in some))
+
     # 6. Plan.
     if broken := {breach.rule for breach in of_spec}:
         of_offers = [one for one in policy.of_offer(policies, spec, offers[0]) if one.rule not in broken]
     of_budget = () if shares_budget else of_cost(policies, spec, offers)
     breaches = (*of_spec, *of_store, *of_offers, *of_budget)
-    notes = (*found.notes, *store_notes, *policy.exemptions(policies, offers), *speed_notes)
+    notes = (*found.notes, *store_notes, *policy.exemptions(policies, offers), *speed_notes, *spot_notes)
     notes += (*trial.notes(spec, offers[0]), *contents.notes)
     return Plan(
         spec, storage, contents, offers, notes, found.offers, policies, breaches, offline, recipe, speeds

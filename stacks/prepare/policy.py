@@ -58,9 +58,10 @@ def allowed_offers(
     """If no offer is allowed, all of them stay, and each provider's best one gives the breaches."""
     allowed: dict[str, list[Offer]] = {}
     refused: dict[str, list[Breach]] = {}
+    max_price = min(filter(None, (one.rules.max_price for one in policies)), default=None)
     for name, offers in found.offers.items():
         judged = [(offer, of_offer(policies, spec, offer)) for offer in offers]
-        if kept := [offer for offer, breaches in judged if not breaches]:
+        if kept := [offer.bidding_at_most(max_price) for offer, breaches in judged if not breaches]:
             allowed[name] = kept
         else:
             refused[name] = min(judged, key=lambda pair: (len(pair[1]), pair[0].hourly_usd))[1]

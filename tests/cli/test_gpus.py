@@ -62,7 +62,7 @@ def test_with_no_filter_it_shows_the_dated_catalog_and_asks_nobody(sellers):
     assert " ".join(lines[0]) == "PROVIDER TYPE GPU COUNT VRAM REGION MARKET $/HOUR $/GPU-HOUR PRICED"
     row = "aws p5.48xlarge H100 8 80GB us-east-1 on-demand 55.0400 6.8800 2026-07-20 stale"
     assert row.split() in lines
-    assert "Catalog prices: 2026-07-20 to 2026-11-14; " in printed.out and "--refresh" in printed.out
+    assert "Catalog prices: 2025-11-30 to 2026-11-14; " in printed.out and "--refresh" in printed.out
     assert "vast has live prices only" in printed.err and not sellers.asked
 
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 from collections import defaultdict
 from dataclasses import replace
 from datetime import date, timedelta
@@ -102,3 +103,36 @@ def test_a_price_is_stale_after_thirty_days_or_without_a_date():
 
     assert (aged(0), aged(30), aged(31)) == (None, None, "stale: 31 days old")
     assert freshness.flag(None) == "price date unknown"
+
+
+def test_a_price_from_an_undated_source_has_no_date():
+    assert [
+        row for name in LISTED for row in catalog.shipped(name) if row.as_of and "undated" in row.source
+    ] == []
+
+
+# Sizes that their vendor sells in fewer regions than the rest of their family.
+SOLD_IN_FEWER = {"p5.4xlarge", "a2-megagpu-16g"}
+
+
+@pytest.mark.parametrize("provider", LISTED)
+def test_where_one_size_of_a_family_has_a_price_all_have(provider):
+    families = defaultdict(lambda: defaultdict(set))
+    for row in catalog.shipped(provider):
+        if row.region and row.instance_type not in SOLD_IN_FEWER:
+            family = re.sub(r"\.\d*xlarge|-\d+g?$|x\d+-\d+gb", "", row.instance_type)
+            families[row.gpu if provider == "verda" else family][row.instance_type].add(row.region)
+    holes = {
+        size: missing
+        for sizes in families.values()
+        for size, regions in sizes.items()
+        if (missing := set().union(*sizes.values()) - regions)
+    }
+    assert holes == {}
+
+
+@pytest.mark.parametrize("provider", LISTED)
+def test_no_spot_price_is_over_the_same_machines_on_demand_price(provider):
+    usd = {row.key: row.usd_hour for row in catalog.shipped(provider)}
+    over = [key for key in usd if round(usd[key], 3) > round(usd.get((*key[:-1], "on-demand"), usd[key]), 3)]
+    assert over == []

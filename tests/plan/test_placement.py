@@ -46,9 +46,19 @@ def test_a_list_keeps_its_order_unless_the_cheapest_is_asked_for_and_keeps_its_d
     assert order(*offers, limits={}) == "b"
 
 
-def test_spot_goes_before_on_demand_across_providers():
-    offers = offer("a", "1"), offer("b", "1.1", market="spot"), offer("c", "1.2", market="spot")
-    assert order(*offers, market="spot-or-on-demand") == "bca"
+def test_spot_goes_before_on_demand_across_providers_unless_it_costs_more():
+    offers = offer("a", "1.1"), offer("b", "1.1", market="spot"), offer("c", "1.2", market="spot")
+    assert order(*offers, market="spot-or-on-demand") == "bac"
+    assert ranking.dearer_spot(offers[:2], offers) == []
+    (note,) = ranking.dearer_spot(offers, offers)
+    assert "c t in r, spot costs $1.2000 an hour" in note
+
+
+def test_the_same_gpus_beside_the_store_stay_a_fallback_at_any_price():
+    far = [offer("a", "1", region=str(n), gpu="L4", egress_usd_gb=Decimal("0.02")) for n in range(20)]
+    near, other = offer("a", "3", gpu="L4"), offer("a", "2", gpu="H100")
+    chosen = ranking.ranked(JobSpec(run="x"), [*far, near, other])
+    assert chosen == [*far[: ranking.MAX_OFFERS - 1], near]
 
 
 usd = st.decimals(0, 50, places=4)

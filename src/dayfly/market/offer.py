@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 Market = Literal["on-demand", "spot", "flex-start"]
+BID_HEADROOM = Decimal("1.25")
 
 
 class Offer(BaseModel, frozen=True, defer_build=True):
@@ -18,8 +19,10 @@ class Offer(BaseModel, frozen=True, defer_build=True):
     gpu_count: int = 0
     """Of one machine, like `disk_gb`."""
     nodes: int = Field(default=1, ge=1, exclude_if=lambda nodes: nodes == 1)
-    """How many machines. `rates`, `staging_usd` and `on_demand_usd` are for all of them together."""
+    """How many machines. `rates`, `staging_usd`, `on_demand_usd` and `bid_usd` are for all together."""
     disk_gb: int | None = None
+    disk_mibps: int | None = Field(default=None, exclude_if=lambda mibps: mibps is None)
+    """The volume's throughput, where that is ordered and is part of its rate."""
     rates: dict[str, Decimal]
     """USD an hour by kind: `compute`, `volume`, `ipv4`."""
     egress_usd_gb: Decimal = Decimal(0)
@@ -40,6 +43,8 @@ class Offer(BaseModel, frozen=True, defer_build=True):
     """Whether the provider holds the request, unbilled, until it has capacity."""
     on_demand_usd: Decimal | None = None
     """For spot: what the same machine is listed at on demand, all in, an hour."""
+    bid_usd: Decimal | None = Field(default=None, exclude_if=lambda usd: usd is None)
+    """Where the price moves while the machine runs: the most that it may cost, all in, an hour."""
     price_date: str | None = None
     place: dict[str, str] = {}
     """What else the provider needs to find the machine again, such as a project or a folder."""
@@ -59,6 +64,16 @@ class Offer(BaseModel, frozen=True, defer_build=True):
         compute = self.rates.get("compute", 0) + hourly_usd - self.hourly_usd
         return self.model_copy(update={"rates": self.rates | {"compute": compute}})
 
+    def bidding_at_most(self, hourly_usd: Decimal | None) -> "Offer":
+        if self.bid_usd is None or hourly_usd is None:
+            return self
+        return self.model_copy(update={"bid_usd": max(min(self.bid_usd, hourly_usd), self.hourly_usd)})
+
+    @property
+    def budgeted(self) -> "Offer":
+        """The offer at the price for which a budget buys its time, so that a bid keeps some headroom."""
+        return self.at_most(self.bid_usd and min(self.bid_usd, self.hourly_usd * BID_HEADROOM))
+
     @property
     def each(self) -> "Offer":
         """The offer for a single one of its machines."""
@@ -75,6 +90,7 @@ class Offer(BaseModel, frozen=True, defer_build=True):
             "rates": {kind: scaled(rate) for kind, rate in self.rates.items()},
             "staging_usd": scaled(self.staging_usd),
             "on_demand_usd": self.on_demand_usd and scaled(self.on_demand_usd),
+            "bid_usd": self.bid_usd and scaled(self.bid_usd),
         }
         return self.model_copy(update=changes)
 

@@ -1,5 +1,6 @@
 """What a run's stack should hold right now. Pure, so that `pulumi up` can be the reconciler."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
@@ -14,8 +15,10 @@ from dayfly.plan.total_cost import binding_budget, stated_budget, worst_case
 from dayfly.record.formats import AttemptRequest, End, Limit, Reason, Status
 from dayfly.record.run_record import Attempt, RunState
 from dayfly.spec.model import JobSpec
+from dayfly.spec.policy import Policy
 
 SHORTEST_RELAUNCH = 120  # seconds; with less left, a new machine would only boot and then overrun
+_BID_SHARE = Decimal("0.75")  # of a budget that also pays for traffic, since snapshots get a quarter
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,8 @@ def after_ends(state: RunState) -> Launch | Nothing:
     for candidate in found:
         offer = candidate.offer
         attempt_id, number = len(state.attempts) + 1, len(used) + 1
-        launch = Launch(attempt_id, number, offer, seconds_left, "max_run_duration_reached", approved)
+        most_hourly = offer.bid_usd or approved
+        launch = Launch(attempt_id, number, offer, seconds_left, "max_run_duration_reached", most_hourly)
         launch = _within(launch, run.spec, left)
         # Without a budget, it is the billing minimums of earlier attempts that have used up the time.
         if launch.seconds < seconds_left and budget is not None:
@@ -114,26 +118,51 @@ def after_ends(state: RunState) -> Launch | Nothing:
     return Nothing("failed", last.reason, last.detail)
 
 
+def first_bid(spec: JobSpec, offers: Sequence[Offer], policies: Sequence[Policy], offer: Offer) -> Decimal:
+    """What a run's first machine may cost an hour on an offer that bids. A budget may lower the bid."""
+    bid = offer.bid_usd or offer.hourly_usd
+    launch = Launch(1, 1, offer, spec.limits.duration, "max_run_duration_reached", bid)
+    return _within(launch, spec, worst_case(spec, offers, policies)).max_hourly_usd
+
+
 def _with_unseen_at_most(end: End, seconds: int) -> End:
     nodes = tuple(_with_unseen_at_most(one, seconds) for one in end.nodes)
     return end.model_copy(update={"unseen_seconds": min(end.unseen_seconds, seconds), "nodes": nodes})
 
 
 def _most_spent(ends: list[tuple[Attempt, End]]) -> Decimal:
-    return sum((usd for one in ends for usd in charges_of(*longest(*one)).values()), Decimal(0))
+    return sum((usd for one in ends for usd in charges_of(*dearest(*one)).values()), Decimal(0))
+
+
+def dearest(attempt: Attempt, end: End) -> tuple[Attempt, End]:
+    """The attempt at its longest, and at its bid, since nobody saw how the price moved."""
+    attempt, end = longest(attempt, end)
+    if end.nodes:
+        return attempt, end.model_copy(update={"nodes": tuple(map(_at_bid, attempt.nodes, end.nodes))})
+    return attempt, _at_bid(attempt, end)
+
+
+def _at_bid(attempt: Attempt, end: End) -> End:
+    request = attempt.request
+    if not (request.offer.bid_usd and end.machine):
+        return end
+    rates = request.offer.at_most(request.max_hourly_usd).rates
+    return end.model_copy(update={"machine": end.machine.model_copy(update={"rates": rates})})
 
 
 def _within(launch: Launch, spec: JobSpec, left: Decimal) -> Launch:
     """Fits the launch into what is left of the worst case, which is at most the budget."""
     offer = launch.offer
-    seconds = seconds_within(offer, launch.seconds, left)
+    seconds = seconds_within(offer.budgeted, launch.seconds, left)
     # The deadline is fixed now, so a price above the quote must fit too.
     for_time = left - offer.staging_usd - sending_usd(offer, spec, spec.estimate.outputs * cost.GB)
+    if offer.bid_usd and offer.bills_traffic and spec.limits.budget:
+        for_time *= _BID_SHARE
     affordable = for_time * cost.HOUR / cost.billed_seconds(offer, longest_life(offer, seconds))
     return replace(
         launch,
         seconds=seconds,
-        max_hourly_usd=max(min(launch.max_hourly_usd, affordable), offer.hourly_usd),
+        max_hourly_usd=max(min(launch.max_hourly_usd, affordable), offer.budgeted.hourly_usd),
         budget_usd=left if offer.bills_traffic else None,
     )
 

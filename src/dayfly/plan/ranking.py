@@ -23,7 +23,7 @@ def expected_seconds(spec: JobSpec, offers: Iterable[Offer]) -> int:
     seconds = min(spec.estimate.duration or spec.limits.duration, spec.limits.duration)
     if (budget := spec.limits.budget) is None:
         return seconds
-    paid_for = [cost.affordable_seconds(offer, budget - traffic_usd(spec, offer)) for offer in offers]
+    paid_for = [cost.affordable_seconds(one.budgeted, budget - traffic_usd(spec, one)) for one in offers]
     return seconds if None in paid_for else min(seconds, max(filter(None, paid_for), default=seconds))
 
 
@@ -68,12 +68,51 @@ def ranked(spec: JobSpec, offers: Sequence[Offer], speeds: Speeds | None = None)
     for market in spec.markets:
         found = [offer for offer in offers if offer.market == market]
         found.sort(key=lambda offer: (_sort_key(spec, offer, seconds, speeds), offer.hourly_usd))
-        chosen += [
-            offer
-            for offer in found
-            if spec.limits.price or offer.hourly_usd <= found[0].hourly_usd * FALLBACK_HEADROOM
-        ][:MAX_OFFERS]
-    return chosen
+        chosen += _with_fallbacks(spec, found) if found else []
+    return _spot_first(spec, chosen, seconds, speeds)
+
+
+def _with_fallbacks(spec: JobSpec, found: Sequence[Offer]) -> list[Offer]:
+    """The same GPUs beside the store stay at any price, since a user's quota is most likely there."""
+    best = found[0]
+    kept = [
+        one for one in found if spec.limits.price or one.hourly_usd <= best.hourly_usd * FALLBACK_HEADROOM
+    ]
+    kind = best.provider, best.gpu, best.gpu_count
+    same = (one for one in found if (one.provider, one.gpu, one.gpu_count) == kind)
+    beside_store = next((one for one in same if not one.bills_traffic), best)
+    if beside_store in kept[:MAX_OFFERS]:
+        return kept[:MAX_OFFERS]
+    return [*kept[: MAX_OFFERS - 1], beside_store]
+
+
+def _spot_first(spec: JobSpec, offers: Sequence[Offer], seconds: int, speeds: Speeds | None) -> list[Offer]:
+    """By cost, with spot before on-demand unless it costs more."""
+    on_demand = [
+        (all_in(spec, one, seconds), _sort_key(spec, one, seconds, speeds))
+        for one in offers
+        if one.market == "on-demand"
+    ]
+
+    def order(offer: Offer) -> tuple[bool, tuple[bool, Decimal, float]]:
+        usd, key = all_in(spec, offer, seconds), _sort_key(spec, offer, seconds, speeds)
+        is_beaten = any(other_usd < usd and other_key < key for other_usd, other_key in on_demand)
+        return offer.market != "spot" or is_beaten, key
+
+    return sorted(offers, key=order)
+
+
+def dearer_spot(offers: Sequence[Offer], others: Iterable[Offer]) -> list[str]:
+    """A note if a spot offer costs more than the cheapest on-demand one among `others`."""
+    on_demand = (one for one in others if one.market == "on-demand")
+    if (best := min(on_demand, key=lambda one: one.hourly_usd, default=None)) is None:
+        return []
+    return [
+        f"spot is the more expensive here: {one} costs ${cost.usd(one.hourly_usd)} an hour, "
+        f"and {best} ${cost.usd(best.hourly_usd)}"
+        for one in offers
+        if one.market == "spot" and one.hourly_usd > best.hourly_usd
+    ][:1]
 
 
 def in_order(
@@ -84,8 +123,5 @@ def in_order(
         return tuple(ranked(spec, [offer for offers in by_provider for offer in offers], speeds))
     chosen = [offer for offers in by_provider for offer in ranked(spec, offers, speeds)]
     if spec.placement != "in-order":
-        seconds = expected_seconds(spec, chosen)
-        chosen.sort(
-            key=lambda offer: (spec.markets.index(offer.market), _sort_key(spec, offer, seconds, speeds))
-        )
+        chosen = _spot_first(spec, chosen, expected_seconds(spec, chosen), speeds)
     return tuple(chosen)

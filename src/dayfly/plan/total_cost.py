@@ -40,7 +40,7 @@ def worst_case(spec: JobSpec, offers: Sequence[Offer], policies: Sequence[Policy
         return whole
     if spec.limits.budget is None:  # a policy cuts the allowances, and refuses a job that needs more
         life = time_to_save(spec.limits.duration)[1]
-        return max(min(whole, budget), *(ranking.all_in(spec, offer, life) for offer in offers))
+        return max(min(whole, budget), *(ranking.all_in(spec, offer.budgeted, life) for offer in offers))
     own = cost.usd_down(spec.limits.budget)
     return own if any(offer.bills_traffic for offer in offers) else min(whole, own)
 
@@ -64,7 +64,8 @@ def allowance_gb(spec: JobSpec, offer: Offer) -> int:
 
 def _most_on(spec: JobSpec, offer: Offer) -> Decimal:
     limits, life = spec.limits, longest_life(offer, spec.limits.duration)
-    dearest = offer.at_most(limits.price) if offer.gpu else offer  # a rented machine may pass its quote
+    # A rented machine may pass its quote.
+    dearest = offer.at_most(offer.bid_usd or limits.price) if offer.gpu else offer
     unrounded = dearest.hourly_usd * cost.billed_seconds(offer, life) / cost.HOUR
     start = cost.traffic_usd(offer.each, fetched=_disk_gb(offer) * cost.GB, staged=True) * offer.nodes
     sent = sending_usd(offer, spec, allowance_gb(spec, offer) * cost.GB)

@@ -31,7 +31,8 @@ def rehearse(aws, job):
     """Opens a run of `job` with these keys changed, and these AWS options."""
 
     def rehearse(options=None, **changes):
-        regional = {"regions": ["us-east-1"], "options": {"aws": options}} if options else {}
+        few = {"regions": ["us-east-1", "us-east-2"]}  # a plan asks each region for its prices
+        regional = {"regions": ["us-east-1"], "options": {"aws": options}} if options else few
         return Rehearsal(job | regional | changes, lambda: AwsPlugin(aws))
 
     return rehearse

@@ -92,8 +92,6 @@ class Ec2:
         for vm in self.vms:
             if vm.state == "shutting-down":
                 self._linger(vm)
-            if vm.state == "terminated" and self.aws.clock() > vm.terminated_at + REMEMBERED_SECONDS:
-                self.forget(vm)
         response = getattr(self, call.action, lambda call, forward: forward())(call, forward)
         self._bill_volumes()
         return response
@@ -210,6 +208,22 @@ class Ec2:
         del reservations[next(id for id, r in reservations.items() if vm.instance in r.instances)]
         vm.instance.instance_state.name = "forgotten"
 
+    def tags_of(self, region, id):
+        """What IAM sees: nothing of a resource that is gone, so that a right that needs a tag is refused."""
+        backend = self.backend(region)
+        there = {
+            *(vm.id for vm in self.vms if vm.state != "forgotten"),
+            *backend.volumes,
+            *(key.id for key in backend.key_pairs.values()),
+            *(id for groups in backend.groups.values() for id in groups),
+        }
+        return backend.tags.get(id, {}) if id in there else {}
+
+    def age(self):
+        for vm in self.vms:
+            if vm.state == "terminated" and self.aws.clock() > vm.terminated_at + REMEMBERED_SECONDS:
+                self.forget(vm)
+
     def _require_there(self, vm):
         if vm.state not in ("running", "stopped"):
             raise Refusal("IncorrectInstanceState", f"The instance '{vm.id}' is not in a valid state")
@@ -226,6 +240,9 @@ class Ec2:
                 f"Volume of size {gib}GB is smaller than snapshot '{image.ebs_snapshot.id}', "
                 f"expect size >= {image.gib}GB",
             )
+        mibps, iops = _performance(call)
+        if not (125 <= mibps <= min(2000, iops / 4) and 3000 <= iops <= max(3000, min(80000, 500 * gib))):
+            raise Refusal("InvalidParameterValue", f"A gp3 volume cannot have {mibps} MiB/s and {iops} IOPS")
         if len(keys := call.values("TagSpecification.1.Tag.N.Key")) > 50:
             raise Refusal("TagLimitExceeded", f"{len(keys)} tags are too many")
         subnet = get("SubnetId") or get("NetworkInterface.1.SubnetId")
@@ -269,7 +286,9 @@ class Ec2:
             raise Refusal(
                 "InsufficientInstanceCapacity", f"We currently do not have sufficient {type} capacity", 500
             )
-        price = self._hourly(call.region, type, spot)
+        if not spot:
+            return
+        price = self.aws.market.spot_now(self._zone(call), type)
         if (bid := Decimal(call.params.get("InstanceMarketOptions.SpotOptions.MaxPrice", price))) < price:
             raise Refusal(
                 "SpotMaxPriceTooLow",
@@ -277,8 +296,11 @@ class Ec2:
                 f"fulfillment price of {price}.",
             )
 
-    def _hourly(self, region, type, spot):
-        return (spot and self.aws.spot_price) or prices.instance(region, type, spot)
+    def _zone(self, call):
+        """moto takes a region's first zone if the request names none."""
+        if subnet := call.params.get("SubnetId") or call.params.get("NetworkInterface.1.SubnetId"):
+            return self.backend(call.region).get_subnet(subnet).availability_zone
+        return call.params.get("Placement.AvailabilityZone") or f"{call.region}a"
 
     def _start(self, instance, user_data, call):
         if call.params.get("InstanceMarketOptions.MarketType") != "spot":
@@ -294,7 +316,13 @@ class Ec2:
         imds = Imds(facts, role, functools.cache(lambda: self.aws.assume(role)))
         vm = Vm(instance, user_data, imds, next(iter(instance.block_device_mapping.values())).volume_id)
         self.vms.append(vm)
-        self.meter.start(vm.id, self._hourly(call.region, instance.instance_type, vm.spot), minimum=60)
+        volume = instance.ec2_backend.get_volume(vm.volume)
+        volume.throughput, volume.iops = _performance(call)
+        if vm.spot:
+            hourly = self.aws.market.spot_now(instance.availability_zone, instance.instance_type)
+        else:
+            hourly = prices.on_demand(call.region, instance.instance_type)
+        self.meter.start(vm.id, hourly, minimum=60)
         if instance.public_ip:
             self.meter.start(vm.id, prices.IPV4, kind="ipv4", minimum=60)
         env = {"DAYFLY_METADATA_URL": vm.imds.url}
@@ -335,7 +363,14 @@ class Ec2:
             self.meter.stop(id)
         for id in set(volumes) - billing:
             region, volume = volumes[id]
-            self.meter.start(id, prices.volume(region, volume.size), kind="volume", minimum=60)
+            hourly = prices.volume(region, volume.size, volume.throughput or 125, volume.iops or 3000)
+            self.meter.start(id, hourly, kind="volume", minimum=60)
+
+
+def _performance(call):
+    """The root volume's MiB/s and IOPS."""
+    disk = "BlockDeviceMapping.1.Ebs"
+    return int(call.params.get(f"{disk}.Throughput", 125)), int(call.params.get(f"{disk}.Iops", 3000))
 
 
 def _vcpus(type):

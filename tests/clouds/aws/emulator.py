@@ -51,7 +51,6 @@ class Aws:
         self.launcher_policy = ADMINISTRATOR
         self.quotas = dict.fromkeys(QUOTA_CODES.values(), 768)
         self.sold_out = lambda region, type, spot: False
-        self.spot_price = None
         self.reservations = {}
         self.shutdown_requests = 0  # for how many EC2 requests an instance stays `shutting-down`
         self.latency = 0
@@ -159,6 +158,7 @@ class Aws:
         try:
             with self._locked():
                 self.calls.append(call)
+                self.ec2.age()
                 self._authorize(call)
                 if hasattr(Market, call.action):
                     return getattr(self.market, call.action)(call)
@@ -218,7 +218,7 @@ class Aws:
                 f"ec2:Attribute/{name[:-6]}": get(name) for name in call.params if name.endswith(".Value")
             }
             for id in ids:
-                tags = self.ec2.backend(call.region).tags.get(id, {})
+                tags = self.ec2.tags_of(call.region, id)
                 context = {f"aws:ResourceTag/{key}": value for key, value in tags.items()}
                 arn = f"arn:aws:ec2:{call.region}:{self.account}:{kinds[id.split('-')[0]]}/{id}"
                 yield action, arn, context | changed | {"aws:TagKeys": call.values("Tag.N.Key")}

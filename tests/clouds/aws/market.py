@@ -1,7 +1,10 @@
-"""Spot price history, placement scores and the Price List API, which moto lacks or fakes."""
+"""What is sold where, spot price history, placement scores and the Price List API."""
 
 import json
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS
 
 from tests.clouds.aws import prices
 from tests.clouds.aws.ec2 import _xml
@@ -45,6 +48,26 @@ class Market:
 
     def set_spot(self, zone, type, price, hours_ago=5, product="Linux/UNIX"):
         self.changes.append((datetime.now(UTC) - timedelta(hours=hours_ago), zone, type, product, price))
+
+    def spot_now(self, zone, type):
+        changes = [change for change in self.changes if change[1:4] == (zone, type, "Linux/UNIX")]
+        if not changes:
+            raise Refusal("Unsupported", f"Your requested instance type ({type}) is not supported in {zone}")
+        return Decimal(max(changes)[-1])
+
+    def DescribeInstanceTypeOfferings(self, call):
+        """From moto's copy of AWS's lists. moto's own answer would first build the whole region."""
+        assert call.params["LocationType"] == "availability-zone"
+        names = {name: key.removesuffix(".Name") for key, name in call.params.items() if key[-5:] == ".Name"}
+        wanted = {name: call.values(f"{filter}.Value.N") for name, filter in names.items()}
+        items = "".join(
+            f"<item><instanceType>{one['InstanceType']}</instanceType>"
+            f"<location>{one['Location']}</location></item>"
+            for one in INSTANCE_TYPE_OFFERINGS["availability-zone"][call.region]
+            if one["InstanceType"] in wanted["instance-type"]
+            and one["Location"] in wanted.get("location", [one["Location"]])
+        )
+        return _xml(call, f"<instanceTypeOfferingSet>{items}</instanceTypeOfferingSet>")
 
     def DescribeSpotPriceHistory(self, call):
         """Newest first, and with the last change before the start."""

@@ -11,7 +11,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests.clouds.kit.plugin import Plugin, PluginError, creates, deletes
+from tests.clouds.kit.plugin import Plugin, PluginError, creates, deletes, reads
 from tests.minio import ACCESS_KEY, SECRET_KEY
 
 DEFAULT_RETRIES = 25
@@ -102,9 +102,8 @@ class AwsPlugin(Plugin):
         | nested("instanceMarketOptions.spotOptions", "spotInstanceType", "instanceInterruptionBehavior")
         | {"instanceMarketOptions.spotOptions.maxPrice"}
         | nested("metadataOptions", "httpTokens", "httpEndpoint", "httpPutResponseHopLimit")
-        | nested(
-            "rootBlockDevice", "volumeSize", "volumeType", "encrypted", "kmsKeyId", "deleteOnTermination"
-        ),
+        | nested("rootBlockDevice", "volumeSize", "volumeType", "throughput", "iops")
+        | nested("rootBlockDevice", "encrypted", "kmsKeyId", "deleteOnTermination"),
     )
     def create_instance(self, name, inputs):
         get = inputs.get
@@ -155,6 +154,12 @@ class AwsPlugin(Plugin):
 
     def instance(self, id):
         return self.call("ec2", "describe_instances", InstanceIds=[id])["Reservations"][0]["Instances"][0]
+
+    @reads("aws:ec2/instance:Instance")
+    def has_instance(self, id):
+        with unless_gone():
+            return self.instance(id)["State"]["Name"] != "terminated"
+        return False
 
     @deletes("aws:ec2/instance:Instance")
     def delete_instance(self, id, state):

@@ -3,7 +3,9 @@
 from decimal import Decimal
 
 IPV4 = Decimal("0.005")
-GP3_GIB_MONTH = {"us-east-1": "0.08", "us-east-2": "0.08", "us-west-2": "0.08", "eu-north-1": "0.0836"}
+# A month of one GiB, of each MiB/s over 125, and of each IOPS over 3,000.
+GP3_MONTH = dict.fromkeys(("us-east-1", "us-east-2", "us-west-2"), ("0.08", "0.04", "0.005"))
+GP3_MONTH["eu-north-1"] = ("0.0836", "0.0418", "0.0052")
 ON_DEMAND_US = {
     "t3.small": "0.0208",
     "t3a.small": "0.0188",
@@ -29,11 +31,10 @@ SPOT = {
 }
 
 
-def instance(region, type, spot):
-    if spot:
-        return Decimal(SPOT[region, type])
+def on_demand(region, type):
     return Decimal(ON_DEMAND_US[type] if region.startswith("us-") else ON_DEMAND[region, type])
 
 
-def volume(region, gib):
-    return Decimal(GP3_GIB_MONTH[region]) * gib / 730
+def volume(region, gib, mibps, iops):
+    used = gib, mibps - 125, iops - 3000
+    return sum(Decimal(usd) * units for usd, units in zip(GP3_MONTH[region], used, strict=True)) / 730

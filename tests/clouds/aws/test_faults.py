@@ -53,7 +53,6 @@ def test_spot_falls_back_to_on_demand_when_its_quota_is_zero(aws, rehearse):
     [
         ({"sold_out": lambda *_: True}, "on-demand", "capacity_unavailable"),
         ({"quotas": dict.fromkeys(QUOTA_CODES.values(), 0)}, "on-demand", "quota_exceeded"),
-        ({"spot_price": Decimal("0.99")}, "spot", "price_limit"),
     ],
 )
 def test_a_run_that_gets_no_machine_says_why_and_costs_nothing(aws, rehearse, trouble, market, reason):
@@ -72,10 +71,57 @@ def test_a_run_that_gets_no_machine_says_why_and_costs_nothing(aws, rehearse, tr
         ("last error: Server.InsufficientInstanceCapacity: Insufficient capacity.", "capacity_unavailable"),
         ("last error: Client.InternalError: Client error on launch", None),
         ("api error MaxSpotInstanceCountExceeded: Max spot instance count exceeded", "quota_exceeded"),
+        ("last error: Server.SpotInstanceTermination: Spot instance termination", "capacity_unavailable"),
+        ("last error: Server.InternalError: Internal error on launch", "capacity_unavailable"),
+        ("last error: Client.VolumeLimitExceeded: Volume limit exceeded", "quota_exceeded"),
+        ("api error Unavailable: The server is overloaded", "capacity_unavailable"),
+        ("operation error IAM: CreateRole, api error Throttling: Rate exceeded", "capacity_unavailable"),
+        ("IAM: CreateRole, StatusCode: 500, RequestID: 0, ServiceFailure: Failed", "capacity_unavailable"),
+        ("api error RequestLimitExceeded: Slow\napi error AuthFailure: Invalid", "credentials_rejected"),
     ],
 )
 def test_only_errors_that_another_offer_could_avoid_are_refusals(text, refusal):
     assert PROVIDER.refusal(text) == refusal
+
+
+@pytest.mark.parametrize(
+    ("action", "service", "code", "status", "times"),
+    [
+        ("RunInstances", "ec2", "InternalError", 500, 3),
+        ("RunInstances", "ec2", "RequestLimitExceeded", 503, 3),
+        ("GetParameter", "ssm", "ThrottlingException", 400, 1),
+    ],
+)
+def test_a_busy_aws_is_asked_again_even_for_the_only_offer(
+    aws, rehearse, action, service, code, status, times
+):
+    run = rehearse(limits={"queue": "10m"}, **ONE_OFFER)
+    aws.fail(action, code, status, service=service, times=times)
+    receipt = run.launch()
+    assert (receipt.status, [one.reason for one in receipt.passed_over]) == (
+        "provisioning",
+        ["capacity_unavailable"],
+    )
+
+
+def test_a_busy_aws_does_not_fail_the_check_before_a_launch(aws, rehearse):
+    run = rehearse(market="spot")
+    run.launch()
+    aws.reclaim(aws.vms[0])
+    fault = aws.fail("DescribeVpcs", "RequestLimitExceeded", 503)
+    assert (len(run.launch().attempts), fault.hits) == (2, 1)
+
+
+def test_a_spot_instance_that_is_taken_as_it_starts_is_followed_by_another(aws, rehearse, monkeypatch):
+    describe = AwsPlugin.instance
+
+    def taken(plugin, id):
+        aws.reclaim(aws.vms[0])
+        return describe(plugin, id)
+
+    monkeypatch.setattr(AwsPlugin, "instance", taken)
+    receipt = rehearse(market="spot").launch()
+    assert (receipt.status, receipt.attempts[-1].instance_id) == ("provisioning", aws.vms[1].id)
 
 
 def test_a_missing_right_ends_the_run_after_three_tries(aws, rehearse):
@@ -275,14 +321,6 @@ def test_a_stopped_instance_is_removed_with_its_volume(aws, rehearse):
     report_running(run)
     aws.vms[0].instance.stop()
     assert (run.watch().reason, aws.contents()) == ("machine_lost", [])
-
-
-def test_destroy_works_long_after_ec2_has_forgotten_the_machine(aws, rehearse):
-    run = rehearse()
-    run.launch()
-    aws.vms[0].guest.poweroff()
-    aws.ec2.forget(aws.vms[0])
-    assert (run.destroy().leftovers, aws.contents()) == ((), [])
 
 
 def test_a_terminated_namesake_of_an_earlier_run_is_not_taken_for_this_one(aws, rehearse):

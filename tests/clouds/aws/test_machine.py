@@ -1,7 +1,5 @@
 """What a launch leaves in the account, for each option."""
 
-from decimal import Decimal
-
 import boto3
 import httpx
 import pytest
@@ -64,12 +62,6 @@ def test_a_spot_machine_is_one_time_and_ends_its_bill_without_the_call_that_spot
     assert vm.spot and request["InstanceMarketOptions.SpotOptions.SpotInstanceType"] == "one-time"
     vm.guest.poweroff()
     assert aws.meter.billing() == []
-
-
-def test_a_budget_that_binds_allows_no_bid_above_the_price_that_its_deadline_was_set_by(aws, rehearse):
-    run = rehearse(market="spot", regions=["us-east-1"], limits={"price": 9, "budget": 2})
-    bid = Decimal(launched(aws, run)[1]["InstanceMarketOptions.SpotOptions.MaxPrice"])
-    assert 0 <= bid - run.request.offer.rates["compute"] < Decimal("0.0001")
 
 
 def test_the_spot_bid_is_what_the_price_limit_leaves_after_volume_and_address(aws, rehearse):

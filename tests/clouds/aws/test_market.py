@@ -71,7 +71,9 @@ def test_a_spot_offer_that_the_catalog_lacks_is_shown_with_the_way_to_use_it(aws
 
 
 def test_a_machine_that_is_sold_but_has_no_known_price_is_not_passed_over_in_silence(aws):
-    answer = PROVIDER.live_prices().stock(wanted("T4:1", regions=(OHIO,), markets=("on-demand",)))
+    answer = PROVIDER.live_prices().stock(
+        wanted("RTX PRO 6000:1", regions=("us-west-2",), markets=("on-demand",))
+    )
     assert (answer.listings, "--refresh" in answer.notes[0]) == ((), True)
 
 
@@ -115,7 +117,7 @@ def test_a_spot_price_that_cannot_be_right_leaves_the_catalogs(aws, price):
     aws.market.set_spot("us-east-1b", "g6.xlarge", price)
     answer = PROVIDER.live_prices().stock(wanted())
     row = rows(answer)["g6.xlarge", US, "spot"]
-    assert (row.status, row.usd_hour, row.as_of) == ("OFFERED", Decimal("0.3988"), "2026-07-20")
+    assert (row.status, row.usd_hour, row.as_of) == ("OFFERED", Decimal("0.3988"), None)
     assert "the catalog's spot prices for us-east-1" in answer.notes[0]
 
 

@@ -22,11 +22,11 @@ def assert_settled(aws, receipt):
 
 
 def test_nodes_share_a_zone_and_a_group_that_admits_only_itself_and_a_reclaim_restarts_all(aws, rehearse):
-    run = rehearse(ONE_OFFER, nodes=2, market="spot", limits={"price": 2})
+    run = rehearse(ONE_OFFER, nodes=2, market="spot", limits={"price": 1})
     run.launch()
     first, second = aws.seen("RunInstances")
     assert second.params["Placement.AvailabilityZone"] == aws.vms[0].instance.availability_zone
-    assert first.params["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.984041"  # its half of the limit
+    assert first.params["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.484041"  # its half of the limit
     (group,) = {group_of(vm) for vm in aws.vms}
     (rule,) = group.ingress_rules
     assert (rule.ip_protocol, rule.ip_range, rule.source_group["GroupId"]) == ("-1", {}, group.id)

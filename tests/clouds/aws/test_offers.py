@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from dayfly.components.aws import offers
+from dayfly.components.aws import offers, volume
 from dayfly.errors import NoOfferError, UsageError
 from dayfly.market import catalog
 from dayfly.record.formats import File, Input
@@ -43,7 +43,7 @@ def test_each_gpu_gets_its_cheapest_instance_type_at_the_whole_machines_price(gp
 
 
 def test_every_region_in_the_catalog_has_a_volume_price():
-    assert {row.region for row in catalog.listings("aws")} == set(offers.GP3_USD_GB_MONTH)
+    assert {row.region for row in catalog.listings("aws")} == set(volume.USD_GB_MONTH)
 
 
 def test_the_buckets_region_comes_first_and_others_pay_for_their_outputs():
@@ -54,8 +54,8 @@ def test_the_buckets_region_comes_first_and_others_pay_for_their_outputs():
 
 def test_a_large_disk_counts_in_the_estimate_and_against_the_price_limit():
     assert plan(limits={"price": 1}).cost.hourly_usd == Decimal("0.8208")
-    assert plan(disk="2000GB").cost.hourly_usd == Decimal("1.0290")
-    with pytest.raises(NoOfferError, match=r"\$1.0290.*limits.price"):
+    assert plan(disk="2000GB").cost.hourly_usd == Decimal("1.0440")
+    with pytest.raises(NoOfferError, match=r"\$1.0440.*limits.price"):
         plan(disk="2000GB", limits={"price": 1})
 
 
@@ -64,8 +64,12 @@ def test_a_private_subnet_has_no_address_to_pay_for():
     assert set(private.offers[0].rates) == {"compute", "volume"}
 
 
-def test_the_preview_says_that_a_spot_price_is_an_estimate():
-    assert "up to the most expensive offer here" in " ".join(plan(market="spot").terms.notes)
+@pytest.mark.parametrize(("gpu", "usd"), [("T4", "0.526"), ("H100", "6.88")])
+def test_spot_with_no_known_price_is_offered_at_its_upper_bound_and_says_so(gpu, usd):
+    priced = plan(gpu=gpu, market="spot")
+    offer = priced.offers[0]
+    assert (offer.region, offer.rates["compute"], offer.price_date) == ("us-west-2", Decimal(usd), None)
+    assert "no spot price below the on-demand price" in " ".join(priced.terms.notes)
 
 
 def test_an_instance_type_can_be_chosen_among_those_with_the_gpu():

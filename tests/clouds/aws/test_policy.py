@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("skipping_clock")
 @pytest.mark.slow
 def test_a_relaunch_with_no_policy_file_fails_sooner_than_leave_the_allowed_regions(aws, rehearse, workdir):
     (workdir / NAME).write_text("regions: [us-east-1]")
-    run = rehearse(market="spot", limits={"queue": "0s", "price": "0.45"})
+    run = rehearse(market="spot", regions=[], limits={"queue": "0s", "price": "0.45"})
     run.launch()
     (workdir / NAME).unlink()
     aws.sold_out = lambda region, type, spot: region == "us-east-1"

@@ -23,7 +23,7 @@ def test_the_real_provider_launches_what_the_stand_in_does_and_fails_fast(aws, r
     private = {"subnet": aws.add_subnet("us-east-1c").id, "public_ip": False, "kms_key": KEY}
     boundary = {"permissions_boundary": f"arn:aws:iam::{aws.account}:policy/cap"}
     runs = plain, spot, elaborate, sold_out = [
-        rehearse(regions=["us-east-1"], tags={"team": "équipe 1"}),
+        rehearse(gpu="H100:8", regions=["us-east-1"], tags={"team": "équipe 1"}),
         rehearse(regions=["us-east-1"], market="spot", limits={"price": 1}),
         rehearse(ssh | private | boundary | aws.reserve(reservationType="capacity-block")),
         rehearse(regions=["us-east-2"]),
@@ -57,11 +57,13 @@ def test_the_real_provider_launches_what_the_stand_in_does_and_fails_fast(aws, r
         vm.guest.poweroff()
     assert aws.meter.billing() == []
 
-    # Pulumi's delete comes after ours, perhaps days after.
+    # The first release's stacks have the provider delete the instance too, perhaps days after us.
     aws.ec2.forget(aws.ec2.vm(inventory.status_of(plain.request).id))
-    targets = [f"-target=aws_instance.{run.request.name}" for run in (plain, elaborate)]
-    destroyed = terraform.run("destroy", *targets)
-    assert "2 destroyed" in destroyed.stdout, destroyed.stderr
+    target = f"-target=aws_instance.{plain.request.name}"
+    assert "EC2: TerminateInstances" in terraform.run("destroy", target).stderr
+    aws.denied.clear()
+    refreshed = terraform.run("destroy", target, "-refresh=true")
+    assert "0 destroyed" in refreshed.stdout, refreshed.stderr
     for run in runs:
         inventory.remove_free_resources(run.request)
     assert (aws.contents(), aws.denied) == ([], [])

@@ -67,6 +67,11 @@ def deletes(token):
     return _marks("delete", token, ())
 
 
+def reads(token):
+    """`method(id)` says whether the resource is still there, for a refresh."""
+    return _marks("read", token, ())
+
+
 def invokes(token, *, inputs):
     return _marks("invoke", token, inputs)
 
@@ -99,6 +104,9 @@ class Plugin:
 
     def delete(self, token, id, state):
         self._handler("delete", token)[0](id, _whole_numbers(state))
+
+    def exists(self, token, id):
+        return self._handler("read", token)[0](id)
 
     def invoke(self, token, args):
         method, known = self._handler("invoke", token)
@@ -225,6 +233,12 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
         inputs = from_struct(request.properties)
         id, state = self.plugin.create(*_token_and_name(request.urn), inputs, request.timeout)
         return provider_pb2.CreateResponse(id=id, properties=to_struct(state))
+
+    @_rpc
+    def Read(self, request):
+        if not self.plugin.exists(_token_and_name(request.urn)[0], request.id):
+            return provider_pb2.ReadResponse()
+        return provider_pb2.ReadResponse(id=request.id, properties=request.properties, inputs=request.inputs)
 
     @_rpc
     def Delete(self, request):
