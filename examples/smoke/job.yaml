@@ -5,7 +5,6 @@ limits:
   price: 2.00
   budget: 0.60
   duration: 30m
-  attempts: 1
 secrets: [SMOKE_SECRET]
 run: |
   echo "the secret is $SMOKE_SECRET"

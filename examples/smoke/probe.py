@@ -70,12 +70,21 @@ def disks() -> Outcome:
     speed = megabytes / (time.monotonic() - began)
     path.unlink()
     sizes = ", ".join(f"{name} {size} GB" for name, size in free.items())
-    return min(free.values()) >= 15, f"{sizes} free; {speed:.0f} MiB/s"
+    return free["caches"] >= free["outputs"] * 0.8 >= 12, f"{sizes} free; {speed:.0f} MiB/s"
 
 
 def storage_keys() -> Outcome:
     process, command = agent()
     return run(command[0], "-E", "-c", WRITE_OUTSIDE, command[-1], cwd=process / "cwd")
+
+
+def user() -> Outcome:
+    return os.getuid() == 0, ""
+
+
+def upgrades() -> Outcome:
+    _, setting = run("apt-config", "dump", "APT::Periodic::Enable")
+    return '"0"' in setting or not Path("/run/systemd/system").exists(), setting
 
 
 def firewall() -> Outcome:
@@ -85,7 +94,7 @@ def firewall() -> Outcome:
 
 def main() -> None:
     found = {}
-    for check in (gpu, compiler, open_files, disks, storage_keys, firewall):
+    for check in (gpu, user, compiler, open_files, disks, upgrades, storage_keys, firewall):
         try:
             found[check.__name__] = check()
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -40,9 +40,11 @@ TOTAL_USD, RUN_USD, HOURLY_USD = Decimal("0.90"), Decimal("0.60"), Decimal(2)
 END_SECONDS = 900  # GPU machines take minutes to go after their bill has ended
 PROBES = {
     "gpu": "the job sees a GPU",
+    "user": "it runs as root",
     "compiler": "it can compile a Python extension",
     "open_files": "it may open more than 1,024 files",
-    "disks": "its folders and caches have room",
+    "disks": "its caches have as much room as its outputs",
+    "upgrades": "no automatic upgrade can replace the driver",
     "storage_keys": "the machine cannot write outside its run's record",
 }
 
@@ -98,7 +100,8 @@ class Smoke:
             )
 
     def machine(self) -> None:
-        with self._run(JOB) as record:
+        # On DigitalOcean, only a `disk` above the plan's own moves the caches.
+        with self._run(JOB, *(("--set", "disk=1TB") if self.provider == "digitalocean" else ())) as record:
             self._assume("launched", record)
             if self._ends_itself(record):
                 self._assume("ended", record)
@@ -149,7 +152,7 @@ class Smoke:
             self.report.add("its held-out loss falls", after < before, f"{before:.2f} to {after:.2f}")
 
     def _job(self, file: Path, *changes: str) -> list[object]:
-        limits = {"budget": min(RUN_USD, TOTAL_USD - self.most), "price": HOURLY_USD, "attempts": 1}
+        limits = {"budget": min(RUN_USD, TOTAL_USD - self.most), "price": HOURLY_USD, "attempts": 3}
         sets = (word for name, value in limits.items() for word in ("--set", f"limits.{name}={value}"))
         if self.provider == "vast":  # no budget counts its downloads
             changes += ("--set", "options.vast.bandwidth_price=0.005")

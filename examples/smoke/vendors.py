@@ -1,22 +1,32 @@
 """What the emulators assume where a vendor documents nothing, and how a real account can settle it."""
 
+import json
+import re
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Literal
 
 from report import Outcome
 
 from dayfly.components import registry
+from dayfly.components.aws import api as aws
+from dayfly.components.aws import volume
 from dayfly.components.digitalocean import api as digitalocean
+from dayfly.components.failures import Refused
+from dayfly.components.gcp import account
 from dayfly.components.runpod import api as runpod
 from dayfly.components.runpod import inventory as pods
 from dayfly.components.vast import api as vast
 from dayfly.components.verda import api as verda
 from dayfly.components.verda import inventory as verda_inventory
+from dayfly.market.cost import HOURS_A_MONTH
 from dayfly.market.listing import Wanted
 from dayfly.record.run_record import RunRecord
 from dayfly.stacks.attempts.inventory import inventory_of
+from dayfly.stacks.prepare.providers import job_request
 
 # Just after the launch, once the machine has ended its bill, once its volume is kept, or after `recover`.
 Moment = Literal["launched", "ended", "kept", "recovered"]
@@ -48,6 +58,53 @@ def price_list(record: RunRecord) -> Outcome:
     booked = offer.rates["compute"]
     holds = bool(listed) and abs(listed[0] - booked) <= booked / 20
     return holds, "; ".join([f"${listed[0]} against ${booked}" if listed else "no price", *answer.notes])
+
+
+def volume_prices(_: RunRecord) -> Outcome:
+    agrees = {}
+    for region in volume.USD_GB_MONTH:
+        terms = {"volumeApiName": "gp3", "regionCode": region}
+        filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
+        answer = aws.call("pricing", "us-east-1", "get_products", ServiceCode="AmazonEC2", Filters=filters)
+        usd = {
+            rate["unit"].lower(): Decimal(rate["pricePerUnit"]["USD"])
+            for product in map(json.loads, answer["PriceList"])
+            for term in product["terms"]["OnDemand"].values()
+            for rate in term["priceDimensions"].values()
+        }
+        if usd:
+            listed = 100 * usd["gb-mo"] + 1000 * usd["iops-mo"] + 875 * usd["gibps-mo"] / 1024
+            assumed = volume.hourly_usd(region, 100, 1000, 4000) * HOURS_A_MONTH
+            agrees[region] = abs(assumed - listed) <= listed / 20
+    evidence = ", ".join(region if holds else f"NOT {region}" for region, holds in agrees.items())
+    return bool(agrees) and all(agrees.values()), evidence
+
+
+def quota_in_use(record: RunRecord) -> Outcome:
+    request = record.requests()[-1]
+    seen = inventory_of(request).status_of(request)
+    findings = registry.provider("gcp").check(job_request(record.run.spec, "gcp"), request.offer)
+    uses = (re.search(r"\w+_GPUS in \S+: (\d+) of", one.detail) for one in findings)
+    if not ((use := next(filter(None, uses), None)) and seen and seen.state == "running"):
+        return None, "its use is not reported, or the VM had gone already"
+    return int(use[1]) > 0, use[0].partition(":")[0]
+
+
+def missing_account(record: RunRecord) -> Outcome:
+    offer = record.requests()[-1].offer
+    for email in account.emails(offer, f"dayfly-{secrets.token_hex(6)}-1").values():
+        account.delete(offer.place["project"], email)
+        return True, ""
+    return None, "the run has your own account"
+
+
+def missing_ask(_: RunRecord) -> Outcome:
+    try:
+        made = vast.rent(SimpleNamespace(id=1), {"client_id": "me", "image": "ubuntu", "disk": 10})
+    except Refused as refusal:
+        return vast.is_taken(refusal), f"{refusal.status} {refusal.message}"
+    vast.destroy(made)
+    return None, "Vast has an ask with the id 1"
 
 
 def remembered(record: RunRecord) -> Outcome:
@@ -108,9 +165,7 @@ def out_of_the_trash(record: RunRecord) -> Outcome:
 
 def trash_is_empty(record: RunRecord) -> Outcome:
     name, trash = record.requests()[0].name, verda.Api.launcher().call("GET", "volumes/trash").json()
-    return not any(
-        name in volume["name"] and not volume.get("is_permanently_deleted") for volume in trash
-    ), ""
+    return not any(name in one["name"] and not one.get("is_permanently_deleted") for one in trash), ""
 
 
 def vast_funds() -> Decimal:
@@ -129,9 +184,13 @@ _SCRIPT_FITS = Assumption("the startup script fits in the machine's variables", 
 ASSUMPTIONS: dict[str, list[Assumption]] = {
     "aws": [
         Assumption("the Price List API has the price that was booked", "ended", price_list),
+        Assumption("a volume's speed has the assumed price in each region", "ended", volume_prices),
         Assumption("a recovery machine finds the kept volume's device", "recovered", proven),
     ],
     "gcp": [
+        Assumption("the VM draws on the quota that `check` reads", "launched", quota_in_use),
+        Assumption("deleting a missing service account counts as done", "ended", missing_account),
+        Assumption("an H100 machine boots from a Hyperdisk", "ended", unprovable("that costs over $1")),
         Assumption("the billing SKUs add up to the price that was booked", "ended", price_list),
         Assumption("a recovery machine finds the kept volume's device", "recovered", proven),
     ],
@@ -148,7 +207,7 @@ ASSUMPTIONS: dict[str, list[Assumption]] = {
         Assumption("a pod's own key may delete it", "ended", own_key),
         Assumption("we know the wording for no capacity", "ended", unprovable("a request may be granted")),
     ],
-    "vast": [_SCRIPT_FITS],
+    "vast": [_SCRIPT_FITS, Assumption("we know the wording for an ask that is gone", "ended", missing_ask)],
     "verda": [
         Assumption("a startup script of this size is accepted", "ended", proven),
         Assumption("a deleted instance keeps its tags", "ended", remembered),

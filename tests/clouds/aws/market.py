@@ -113,13 +113,17 @@ class Market:
                 attributes = PLAIN | {"regionCode": region, "instanceType": type} | variant
                 if wanted.items() <= attributes.items():
                     products.append(json.dumps(_product(attributes, float(price) * times)))
+        if wanted.get("volumeApiName") == "gp3" and wanted["regionCode"] in prices.GP3_MONTH:
+            gb, mibps, iops = map(float, prices.GP3_MONTH[wanted["regionCode"]])
+            rates = {"GB-Mo": gb, "IOPS-Mo": iops, "GiBps-mo": mibps * 1024}
+            products = [json.dumps(_product(wanted, price, unit)) for unit, price in rates.items()]
         products, token = _page(call, products)
         return {"FormatVersion": "aws_v1", "PriceList": products} | ({"NextToken": token} if token else {})
 
 
-def _product(attributes, usd):
+def _product(attributes, usd, unit="Hrs"):
     def term(usd):
-        rate = {"unit": "Hrs", "beginRange": "0", "endRange": "Inf", "pricePerUnit": {"USD": f"{usd:.10f}"}}
+        rate = {"unit": unit, "beginRange": "0", "endRange": "Inf", "pricePerUnit": {"USD": f"{usd:.10f}"}}
         return {"SKU.TERM": {"priceDimensions": {"SKU.TERM.RATE": rate}}}
 
     product = {"productFamily": "Compute Instance", "attributes": attributes, "sku": "SKU"}

@@ -1,15 +1,28 @@
+import math
+import threading
+
 import pytest
 
 from tests.clouds import kept_disks, smoke
 from tests.clouds.gcp.jobs import job
 from tests.clouds.gcp.plugin import Google
 from tests.clouds.kit.plugin import on_path
+from tests.harness import wait_for
 
 
 @pytest.mark.engine
 @pytest.mark.slow
 def test_the_smoke_test_passes_and_leaves_an_empty_project(booter, cloud, tmp_path):
     kept_disks.fit(booter, cloud, tmp_path / "bay")
+    cloud.iam.grant_delay = math.inf  # a real boot takes minutes, during which the quota is read
+
+    def release():
+        wait_for(lambda: cloud.compute.created)
+        asked = len(cloud.api.seen("GET", "regions/us-central1$"))
+        wait_for(lambda: len(cloud.api.seen("GET", "regions/us-central1$")) > asked)
+        cloud.iam.grant_delay = 0
+
+    threading.Thread(target=release, daemon=True).start()
     with on_path(lambda: Google(cloud), tmp_path / "plugins"):
         report = smoke.run("gcp", job())
     smoke.assert_passed(report, "gcp", cloud)
