@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -57,6 +58,8 @@ class JobRequest(Generic[Options]):
     """If so, `offers` and `terms` use the catalog, and make no request to a provider, host or store."""
     recipe_gb: int = 0
     """The space that a recipe's model, checkpoints and outputs need on the OS volume."""
+    memory_gb: Callable[[int], int | None] = lambda gpus: None
+    """The host memory that a recipe needs on a machine with that many GPUs."""
 
     @property
     def input_bytes(self) -> int:

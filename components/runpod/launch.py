@@ -31,7 +31,7 @@ def create_body(job: JobRequest[RunPodOptions], request: AttemptRequest) -> dict
         "id": offer.instance_type,
         "count": offer.gpu_count,
         "minCudaVersion": options.cuda,
-        "minRamPerGpu": options.min_ram_per_gpu,
+        "minRamPerGpu": max(options.min_ram_per_gpu or 0, -(-(offer.memory_gb or 0) // offer.gpu_count)),
         "minVcpuCountPerGpu": options.min_vcpus_per_gpu,
     }
     body = {

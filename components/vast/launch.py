@@ -68,6 +68,7 @@ def _choices(request: AttemptRequest, options: VastOptions) -> list[tuple[Ask, D
         search.gpu_query([offer.gpu], offer.gpu_count),
         {"gpu_name": {"eq": offer.instance_type}, "geolocation": {"in": [offer.region]}},
         *(one.query for one in search.filters(options, offer.disk_gb, request.life_seconds)),
+        search.memory_query(offer.memory_gb),
     ]
     wanted = offer.gpu, offer.gpu_count, offer.region
     least = [

@@ -42,6 +42,8 @@ def _offers(job: JobRequest[VastOptions]) -> list[Offer]:
     filters = search.filters(job.options, disk_gb, spec.limits.duration, spec.regions)
     searches = [(request, market) for request in requests for market in spec.markets if market in MARKETS]
     if not (found := on_sale(job, searches, filters, disk_gb, too_old)):
+        if needed := job.memory_gb(searches[0][0].count):
+            filters.append(Filter(search.memory_query(needed), f"has {needed} GB of memory", "Try later."))
         raise _why_none(*searches[0], filters, disk_gb, too_old)
     return found
 
@@ -57,6 +59,7 @@ def on_sale(
     countries = search.countries(job.spec.regions)
     for request, market in searches:
         queries = [_query(request, too_old), *(one.query for one in filters)]
+        queries.append(search.memory_query(job.memory_gb(request.count)))
         for ask in search.cheapest_asks(queries, market, disk_gb, _ROWS):
             gpu, country = search.gpu_of(ask), search.country_of(ask.geolocation)
             allowed = country in countries if countries else bool(country)

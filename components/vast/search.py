@@ -92,6 +92,10 @@ def gpu_query(gpus: Iterable[str], count: int) -> Query:
     return {"gpu_name": {"in": names}, "num_gpus": {"eq": count}, "gpu_ram": memory}
 
 
+def memory_query(memory_gb: int | None) -> Query:
+    return {"cpu_ram": {"gte": memory_gb * 1024}} if memory_gb else {}
+
+
 def cheapest_asks(queries: Iterable[Query], market: Market, disk_gb: int, limit: int) -> list[Ask]:
     """The cheapest first. Each row counts against a daily quota."""
     query: dict[str, Any] = {field: test for part in queries for field, test in part.items()}

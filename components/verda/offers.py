@@ -71,6 +71,7 @@ def _live(
             gpu=gpu_of(kind),
             gpu_count=kind.gpu.number_of_gpus,
             disk_gb=disk_gb,
+            memory_gb=kind.memory.size_in_gigabytes or None,
             rates={"compute": price, "volume": volume_rate(available.volume_usd_gb_month, disk_gb)},
             ends_itself=ends_itself,
             price_date=today(),

@@ -95,6 +95,7 @@ class Memory(BaseModel):
 class InstanceType(Prices):
     instance_type: str
     gpu: Gpus
+    memory: Memory = Memory()
     gpu_memory: Memory = Memory()  # of all its GPUs together
     location_prices: list[LocalPrices] | None = None
 

@@ -167,12 +167,13 @@ def _plan(
 
     # 3. Offers.
     def request_of(seen: JobSpec, provider: str) -> JobRequest[Any]:
-        return job_request(seen, provider, contents.inputs, offline, recipe.disk_gb)
+        request = job_request(seen, provider, contents.inputs, offline, recipe.disk_gb)
+        return replace(request, memory_gb=recipe.memory_gb)
 
     wanted = recipe.narrowed(spec)
     found = gather_offers(wanted, policy.allowed_specs(binding, wanted), request_of)
 
-    # 4. Policy, and the recipe's need for memory.
+    # 4. Policy, and the recipe's need for GPU and host memory.
     found, of_offers = policy.allowed_offers(binding, wanted, found)
     found = found.filtered(recipe.fitting)
     of_store, store_notes = policy.of_store(policies, storage, stated_storage.region, offline)

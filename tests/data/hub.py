@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 COMMIT = "c0ffee" + "0" * 34
 READER, STRANGER = "hf_reader", "hf_stranger"  # both valid; only the first was granted anything
-_INFO = re.compile(r"/api/(datasets/[^/]+/[^/]+)(?:/revision/([^/]+))?")
+_INFO = re.compile(r"/api/(?:models/)?((?:datasets/)?[^/]+/[^/]+)(?:/revision/([^/]+))?")
 _FILE = re.compile(r"/(.+?)/resolve/([^/]+)/(.+)")
 
 
@@ -20,6 +20,7 @@ class Repository:
     files: dict
     access: str = "public"  # or gated, or private
     card: dict = field(default_factory=dict)
+    sizes: dict = field(default_factory=dict)  # of files whose contents are left out
 
 
 @dataclass
@@ -29,10 +30,13 @@ class Hub:
     requests: list = field(default_factory=list)  # method, path and token
     failure: int | None = None  # the status of a proxy in front of it
 
-    def model(self, name, config, access="public"):
-        self.repositories[name] = Repository({"config.json": json.dumps(config).encode()}, access)
+    def model(self, name, config, access="public", files=("model.safetensors", "tokenizer.json"), **card):
+        """`files` may give their sizes."""
+        sizes = files if isinstance(files, dict) else dict.fromkeys(files, 1)
+        described = {} if config is None else {"config.json": json.dumps(config).encode()}
+        self.repositories[name] = Repository(dict.fromkeys(files, b"?") | described, access, card, sizes)
 
-    def answer(self, path, token):
+    def answer(self, path, token, query=""):
         def error(status, code, message):
             return status, {"X-Error-Message": message} | ({"X-Error-Code": code} if code else {}), b""
 
@@ -49,7 +53,9 @@ class Hub:
             return error(404, "RevisionNotFound", "Invalid rev id")
         if asked.re is _INFO:
             siblings = [{"rfilename": name} for name in found.files]
-            info = {"id": asked[1].partition("/")[2], "sha": COMMIT, "siblings": siblings}
+            for one in siblings if "blobs=true" in query.lower() else ():
+                one["size"] = found.sizes.get(one["rfilename"], len(found.files[one["rfilename"]]))
+            info = {"id": asked[1].removeprefix("datasets/"), "sha": COMMIT, "siblings": siblings}
             return 200, {}, json.dumps(info | {"cardData": found.card}).encode()
         if found.access == "gated" and token != READER:
             return error(403 if is_known else 401, "GatedRepo", "Access is restricted.")
@@ -68,7 +74,7 @@ def serve():
             path = unquote(urlsplit(self.path).path)
             token = self.headers.get("Authorization", "").removeprefix("Bearer ")
             hub.requests.append((self.command, path, token))
-            status, headers, body = hub.answer(path, token)
+            status, headers, body = hub.answer(path, token, urlsplit(self.path).query)
             self.send_response(status)
             for name, value in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(name, str(value))

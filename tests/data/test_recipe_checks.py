@@ -163,7 +163,7 @@ def test_a_gpu_that_is_too_small_is_refused_and_both_remedies_work(rented):
     ("gpu", "config", "says"),
     [
         ("T4", configs.TINY, "T4.*Turing.*Ampere.*\n`gpu: L4`"),
-        ("V100", {}, "V100.*Volta"),
+        ("V100", {"model_type": "llama"}, "V100.*Volta"),
         ("MI300X", configs.TINY, "`image`.*ROCm"),
         ("H100:8", configs.TINY, "8 GPUs idle\n.*`batch_size: 8`"),
     ],

@@ -77,10 +77,10 @@ def test_a_full_disk_costs_a_checkpoint_but_neither_the_one_before_nor_the_resul
     for _ in range(3):
         tiny.train(tmp_path, given, stop_after=1)
     assert sorted(path.name for path in saves.iterdir()) == ["step-2.pt", "step-3.pt"]
-    for step in (4, 6):
-        (saves / f"step-{step}.pt.tmp").symlink_to("/dev/full")
+    (saves / "step-4.pt.tmp").symlink_to("/dev/full")
     tiny.train(tmp_path, given, stop_after=1)
     assert capsys.readouterr().out.endswith("stopped after step 4, of which there is no checkpoint\n")
+    (saves / "step-6.pt.tmp").symlink_to("/dev/full")
     assert check_adapter.check(tiny.train(tmp_path, given), Sft(**given))[0]
     assert "WARNING: step-6.pt could not be written" in capsys.readouterr().out
     assert [path.name for path in saves.iterdir()] == ["step-3.pt"]

@@ -83,3 +83,14 @@ class World:
         if self.size > 1:
             dist.broadcast_object_list(box, src=0, group=self.group())
         return box[0]
+
+    def broadcast(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The leader's tensor, on the device. Of the others' only the shape and dtype count."""
+        if self.leads:
+            tensor = tensor.to(self.device).contiguous()
+        else:
+            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
+        if self.size > 1:
+            self.wait()  # the leader may be reading from a slow disk
+            dist.broadcast(tensor, src=0)
+        return tensor

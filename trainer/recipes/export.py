@@ -9,10 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from dayfly.report.pages.curve import svg
-from dayfly.trainer.recipes import model_card
+from dayfly.trainer.recipes import loading, model_card
 from dayfly.trainer.recipes.checkpoints import whole
 from dayfly.trainer.recipes.model import Model
 from dayfly.trainer.recipes.settings import folder
+
+_SHARD_SIZE = "5GB"  # a computer cannot map a file that is larger than its memory
 
 
 def weights(model: Model, facts: Mapping[str, object], metrics: Mapping[str, float]) -> None:
@@ -24,7 +26,7 @@ def weights(model: Model, facts: Mapping[str, object], metrics: Mapping[str, flo
     }
     if not world.leads:
         return
-    readme = model_card.text(model.settings, facts, metrics)
+    readme = model_card.text(model.settings, facts, metrics, loading.auto_class(model.net.config).__name__)
     with _draft("adapter.zip" if is_lora else "model") as draft:
         if is_lora:
             # "auto" would ask the hub whether the vocabulary changed.
@@ -36,7 +38,7 @@ def weights(model: Model, facts: Mapping[str, object], metrics: Mapping[str, flo
         else:
             known = dict(model.net.named_parameters(remove_duplicate=False))  # a tied weight is written once
             rest = {name: one.cpu() for name, one in model.net.state_dict().items() if name not in known}
-            model.net.save_pretrained(draft, state_dict=rest | state)
+            model.net.save_pretrained(draft, state_dict=rest | state, max_shard_size=_SHARD_SIZE)
             model.net.config.dtype = model.dtype  # as written, not as trained
             model.net.config.save_pretrained(draft)
             model.tokenizer.save_pretrained(draft)

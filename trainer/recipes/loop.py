@@ -28,6 +28,7 @@ from dayfly.trainer.recipes.checkpoints import Checkpoints, Position
 from dayfly.trainer.recipes.distributed import STOPPED
 from dayfly.trainer.recipes.model import Model
 from dayfly.trainer.recipes.packing import Example
+from dayfly.trainer.recipes.save_timer import SaveTimer
 
 _QUIET_SECONDS = 30  # the longest without a line in the log, if steps are shorter
 
@@ -55,7 +56,10 @@ class Loop:
         self._random_state = checkpoints.random_state(self.world.device)
         self._loss = torch.zeros((), device=self.world.device)
         self._signalled, self._saved_step = False, self.at.step
-        self._saved_at = self._said_at = self._began = time.monotonic()
+        save_seconds = self._checkpoints.expected_seconds()
+        self._said_at = self._began = time.monotonic()
+        self._timer = SaveTimer(self.settings.checkpoint_seconds, save_seconds, self._began)
+        self._say_interval()
 
     def __enter__(self) -> Self:
         self._handler = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
@@ -86,9 +90,13 @@ class Loop:
 
     def running(self) -> bool:
         """Call it between steps. It saves when a save is due, and after the last step."""
-        is_done = self.at.step >= self.settings.max_steps
-        if self.world.any(is_done or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds):
+        steps_left = self.settings.max_steps - self.at.step
+        is_done, seconds_left = steps_left <= 0, steps_left * self.at.seconds / max(self.at.step, 1)
+        if is_done:
             self.save()
+        elif self.world.any(self.world.leads and self._timer.is_due(time.monotonic(), seconds_left)):
+            self.save()
+            self._say_interval()
         self._began = time.monotonic()
         return not is_done
 
@@ -163,10 +171,16 @@ class Loop:
 
     def save(self) -> None:
         """Saves the last complete step. Every process must call this."""
-        is_new = self.at.step > self._saved_step
-        if is_new and self._checkpoints.save(self.at, self._history, self._random_state):
-            self._saved_step = self.at.step
-        self._saved_at = time.monotonic()
+        if self.at.step > self._saved_step:
+            began = time.monotonic()
+            if self._checkpoints.save(self.at, self._history, self._random_state):
+                self._saved_step = self.at.step
+            self._timer.saved(began, time.monotonic())
+
+    def _say_interval(self) -> None:
+        if (timer := self._timer).interval > timer.least_seconds:
+            what = f"a checkpoint takes about {timer.save_seconds:,.1f} s"
+            self.world.say(f"{what}, so the next is due in {timer.interval:,.0f} s")
 
 
 def schedule(done: int, steps: int) -> float:

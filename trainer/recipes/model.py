@@ -36,7 +36,8 @@ class Model:
         world.say(f"loading {settings.model} {_where(world, self.dtype, self.sharded)}")
         torch.manual_seed(settings.seed)  # so every process starts with the same weights
         # Updates are too small for bf16 to hold, so weights that are trained stay in fp32.
-        self.tokenizer, base = loading.load(settings.model, self.dtype if is_lora else torch.float32, world)
+        held_in = self.dtype if is_lora else torch.float32
+        self.tokenizer, base = loading.load(settings.model, held_in, world, self.sharded)
         context = getattr(base.config.get_text_config(), "max_position_embeddings", None)
         self.max_length = min(settings.max_length, context or settings.max_length)
         self.packs = _packable(base.config)
@@ -104,8 +105,8 @@ class Model:
         # One at a time, since each is moved to the GPU before it is divided.
         for module in [*scorer.modules()]:
             if isinstance(module, transformers.GradientCheckpointingLayer):
-                fully_shard(module, mesh=mesh, mp_policy=policy)
-        return fully_shard(scorer, mesh=mesh, mp_policy=policy)
+                fully_shard(loading.materialize(module, self.world), mesh=mesh, mp_policy=policy)
+        return fully_shard(loading.materialize(scorer, self.world), mesh=mesh, mp_policy=policy)
 
 
 class _Scorer(torch.nn.Module):

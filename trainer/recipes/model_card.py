@@ -10,14 +10,15 @@ from pathlib import Path
 
 from dayfly.trainer.recipes.settings import Settings
 
-_USE = 'from {library} import {loader}\n\nmodel = {loader}.from_pretrained("path/to/this/folder")'
+_CAUSAL, _HERE = "AutoModelForCausalLM", '"path/to/this/folder"'
 
 
-def text(settings: Settings, facts: Mapping[str, object], metrics: Mapping[str, float]) -> str:
+def text(
+    settings: Settings, facts: Mapping[str, object], metrics: Mapping[str, float], loader: str = _CAUSAL
+) -> str:
     """The card. The user's words appear only inside JSON strings, so they cannot become markup."""
     is_lora = settings.tuning == "lora"
     library = "peft" if is_lora else "transformers"
-    loader = "AutoPeftModelForCausalLM" if is_lora else "AutoModelForCausalLM"
     header: dict[str, object] = {
         "library_name": library,
         "pipeline_tag": "text-generation",
@@ -39,8 +40,22 @@ def text(settings: Settings, facts: Mapping[str, object], metrics: Mapping[str, 
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in header.items()), "---"]),
         "# LoRA adapter" if is_lora else "# Fine-tuned model",
         f"Trained by dayfly's `{settings.kind}` recipe for {steps} steps{ending}.",
-        f"```python\n{_USE.format(library=library, loader=loader)}\n```",
+        f"```python\n{_use(settings, loader)}\n```",
     ]
     for title, body in sections.items():
         parts.append(f"## {title}\n\n```json\n{json.dumps(dict(body), indent=2)}\n```")
     return "\n\n".join(parts) + "\n"
+
+
+def _use(settings: Settings, loader: str) -> str:
+    """`loader` is the class of transformers that loads the model."""
+    if settings.tuning != "lora":
+        return f"from transformers import {loader}\n\nmodel = {loader}.from_pretrained({_HERE})"
+    if loader == _CAUSAL:
+        loader = "AutoPeftModelForCausalLM"
+        return f"from peft import {loader}\n\nmodel = {loader}.from_pretrained({_HERE})"
+    return (
+        f"from peft import PeftModel\nfrom transformers import {loader}\n\n"
+        f"base = {loader}.from_pretrained({json.dumps(settings.model)})\n"
+        f"model = PeftModel.from_pretrained(base, {_HERE})"
+    )

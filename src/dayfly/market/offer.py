@@ -23,6 +23,8 @@ class Offer(BaseModel, frozen=True, defer_build=True):
     disk_gb: int | None = None
     disk_mibps: int | None = Field(default=None, exclude_if=lambda mibps: mibps is None)
     """The volume's throughput, where that is ordered and is part of its rate."""
+    memory_gb: int | None = Field(default=None, exclude_if=lambda gb: not gb)
+    """The least host memory of one machine. A marketplace is asked for that much."""
     rates: dict[str, Decimal]
     """USD an hour by kind: `compute`, `volume`, `ipv4`."""
     egress_usd_gb: Decimal = Decimal(0)

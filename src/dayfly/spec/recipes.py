@@ -60,7 +60,10 @@ class Recipe(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Chooses the held-out rows and the order of the rest."""
     checkpoint_seconds: int = Field(default=300, ge=1)
-    """How often to write a checkpoint. One is also written on SIGTERM and at the end."""
+    """How often to write a checkpoint, or less often if saving would take a tenth of the time.
+
+    One is also written on SIGTERM and at the end.
+    """
 
     @model_validator(mode="before")
     @classmethod

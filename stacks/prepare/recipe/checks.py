@@ -12,24 +12,27 @@ from dayfly.errors import UnpricedError, UsageError
 from dayfly.market import catalog
 from dayfly.plan import architecture, disk
 from dayfly.plan.gpu_fit import Fit
+from dayfly.record.formats import Input
 from dayfly.spec.load import Job
 from dayfly.spec.model import JobSpec
 from dayfly.spec.recipes import Grpo, Recipe
 from dayfly.stacks.prepare.providers import provider_names
-from dayfly.stacks.prepare.recipe import rewards
+from dayfly.stacks.prepare.recipe import model_support, rewards
 from dayfly.stacks.prepare.recipe.files import (
     Place,
     Uploads,
     check_columns,
-    check_model,
     check_uploaded,
     config_at,
+    model_files,
+    model_in_bucket,
     place_of,
     present,
     summary_of,
 )
 from dayfly.stacks.prepare.recipe.findings import RecipeFindings
 from dayfly.stacks.prepare.recipe.hub import AbsentError, Hub, NoAnswerError, cached_config
+from dayfly.stacks.prepare.recipe.model_support import ModelSource
 from dayfly.stacks.prepare.upload import Contents
 
 T = TypeVar("T")
@@ -53,7 +56,8 @@ def for_plan(job: Job, contents: Contents, offline: bool) -> RecipeFindings:
     assert job.spec.recipe
     uploads = contents.workdir.files  # none for a job of another commit
     files = not contents.resumed_from and bool(uploads)
-    checked = _Checks(job, job.spec.recipe, None if offline else Hub(job.spec), uploads, files).run()
+    hub, inputs = (None, ()) if offline else (Hub(job.spec), contents.inputs)
+    checked = _Checks(job, job.spec.recipe, hub, uploads, files, inputs).run()
     is_auto = any(text.startswith("auto") for text in job.spec.gpu)
     if is_auto and checked.gpu and checked.fit and not checked.fit.needs_gb(1):
         what = f"`auto` goes by the model's size, which is not known: {checked.unknown}"
@@ -71,6 +75,7 @@ class _Checks:
     hub: Hub | None
     uploads: Uploads | None
     files: bool
+    inputs: tuple[Input, ...] = ()
     checked: RecipeFindings = field(default_factory=RecipeFindings)
     why_no_answer: str = "the hub was not asked"
 
@@ -117,21 +122,24 @@ class _Checks:
 
     def _model(self) -> architecture.Architecture | None:
         name, (place, path) = self.recipe.model, self._locate("model")
-        if path:
-            check_model(self.job, path)
         if place.on_hub:
-            config = self._asked("model", lambda hub: hub.model_config(name)) or cached_config(name)
+            source = self._asked("model", lambda hub: hub.model(name)) or ModelSource(cached_config(name))
+        elif place.path:
+            files = model_files(self.job, path) if path else None
+            source = ModelSource(config_at(place, self.uploads or {}), files)
         else:
-            config = config_at(place, self.uploads or {})
-        if not isinstance(config, dict):
+            source = model_in_bucket(self.job, self.inputs)
+        try:
+            self.checked.notes += model_support.check(source, self.recipe, self.job.spec.setup)
+        except UsageError as error:
+            raise self.job.document.error(("recipe", "model"), error.what, error.hint) from None
+        self.checked.largest_file = max(source.weights.values(), default=0)
+        if not isinstance(config := source.config, dict):
             self.checked.hub_may_know = place.on_hub and self.why_no_answer != _ABSENT
             self.checked.unknown = "its config.json is not on this computer"
             if place.on_hub:
                 self.checked.unknown += f", and {self.why_no_answer}"
             return None
-        if config.get("is_encoder_decoder"):
-            what, hint = f"`{name}` is an encoder-decoder model", "Recipes tune causal language models."
-            raise self.job.document.error(("recipe", "model"), what, hint)
         try:
             model = architecture.read(config)
         except ValueError as error:

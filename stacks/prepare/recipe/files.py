@@ -5,9 +5,9 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from dayfly.components import registry
 from dayfly.data import summary
@@ -15,15 +15,20 @@ from dayfly.data.dataset import Dataset
 from dayfly.data.hub import Repository
 from dayfly.data.rows import SHAPES, Shape
 from dayfly.data.summary import DatasetSummary
-from dayfly.errors import UsageError, suggest
+from dayfly.errors import RecordError, UsageError, suggest
+from dayfly.record import inputs
+from dayfly.record.formats import Input
+from dayfly.spec import env_file
 from dayfly.spec.load import Job
 from dayfly.spec.recipes import Recipe
 from dayfly.spec.text import nearest_file, read_text
 from dayfly.stacks.prepare.providers import provider_names
+from dayfly.stacks.prepare.recipe.model_support import ModelSource
 
 Uploads = Mapping[str, Path]
 _STAGED = re.compile(r"\$(?:DAYFLY_INPUT_DIR|\{DAYFLY_INPUT_DIR\})/([^/]+)/?(.*)")
 _HUB_MODEL = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}")
+_LFS = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -117,20 +122,40 @@ def _summaries(settings: str, stamps: object) -> list[tuple[DatasetSummary, tupl
     return []
 
 
-def check_model(job: Job, folder: Path) -> None:
-    """Finds missing files now, which transformers would only find on a paid machine."""
-    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
-    for lacking, is_there in (
-        ("config.json", "config.json" in names),
-        ("weights", any(re.fullmatch(r".*\.safetensors|pytorch_model.*\.bin", name) for name in names)),
-        (
-            "tokenizer",
-            any(re.fullmatch(r"tokenizer\.(json|model)|vocab\..*|.*\.model", name) for name in names),
-        ),
-    ):
-        if not is_there and not job.spec.setup:
-            hint = "Give a folder that `save_pretrained` wrote, for the model and for its tokenizer."
-            raise job.document.error(("recipe", "model"), f"{folder} has no {lacking}", hint)
+def model_files(job: Job, folder: Path) -> dict[str, int] | None:
+    """With their sizes. None if `setup` may add to them."""
+    if job.spec.setup:
+        return None
+    if not folder.is_dir():
+        return {folder.name: 0}
+    files = {entry.name: entry.stat().st_size for entry in folder.iterdir() if entry.is_file()}
+    for name in (*ModelSource(files=files).weights, "tokenizer.json"):
+        if 0 < files.get(name, 0) < 1024 and (folder / name).read_bytes().startswith(_LFS):
+            what = f"{folder / name} is only a Git LFS pointer"
+            raise job.document.error(("recipe", "model"), what, "Run `git lfs pull`.")
+    return files
+
+
+def model_in_bucket(job: Job, listed: Sequence[Input]) -> ModelSource:
+    """Empty unless the model is an input that the plan has listed."""
+    assert job.spec.recipe
+    staged = _STAGED.fullmatch(job.spec.recipe.model)
+    item = next((one for one in listed if staged and one.name == staged[1]), None)
+    if not (staged and item and item.files and item.source and item.source.scheme != "file"):
+        return ModelSource()
+    folder = PurePosixPath(staged[2])
+    paths = {PurePosixPath(file.path): file.bytes for file in item.files}
+    files, config = {path.name: size for path, size in paths.items() if path.parent == folder}, None
+    if "config.json" in files:
+        store = inputs.store_of(item.name, item.source, env_file.environment())
+        key = str(PurePosixPath(item.source.prefix, folder, "config.json"))
+        try:
+            config = json.loads(store.get(key) or b"")
+        except RecordError:
+            pass  # the machine may be allowed what this computer is not
+        except (ValueError, RecursionError):
+            raise UsageError("not valid JSON", "Get a whole copy of the model.", store.url(key)) from None
+    return ModelSource(config, None if job.spec.setup else files)
 
 
 def config_at(place: Place, uploads: Uploads) -> object:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -13,6 +14,7 @@ from dayfly.data.hub import Repository
 from dayfly.errors import UsageError
 from dayfly.record import job_secrets
 from dayfly.spec.model import JobSpec
+from dayfly.stacks.prepare.recipe.model_support import ModelSource
 
 if TYPE_CHECKING:
     import httpx
@@ -30,6 +32,10 @@ class AbsentError(UsageError):
     """The hub shows nothing of that name."""
 
 
+class _NoFileError(UsageError):
+    pass
+
+
 class Hub:
     def __init__(self, spec: JobSpec) -> None:
         self.spec, self.endpoint = spec, (os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
@@ -38,9 +44,26 @@ class Hub:
         self.variable = next(iter(declared), None)
         self.token = next(filter(None, declared.values()), "").strip()
 
-    def model_config(self, name: str) -> object:
+    def model(self, name: str) -> ModelSource:
         """A gated model's config.json is behind its gate, like its weights."""
-        return self._ask("GET", f"{name}/resolve/main/config.json", name, name)
+        try:
+            config = self._ask("GET", f"{name}/resolve/main/config.json", name, name)
+        except _NoFileError:
+            if (listed := self._listed(name)).files is None:
+                raise
+            return listed
+        return replace(self._listed(name), config=config)
+
+    def _listed(self, name: str) -> ModelSource:
+        """Empty if the hub gives no list, as a mirror may not."""
+        with contextlib.suppress(NoAnswerError, UsageError, LookupError, TypeError, ValueError):
+            info = self._ask("GET", f"api/models/{name}/revision/main?blobs=true", name, name)
+            files = {str(one["rfilename"]): int(one.get("size") or 0) for one in info["siblings"]}
+            base = card.get("base_model") if isinstance(card := info.get("cardData"), dict) else None
+            base = base[0] if isinstance(base, list) and len(base) == 1 else base
+            is_name = isinstance(base, str) and re.fullmatch(r"[\w.-]{1,96}/[\w.-]{1,96}", base)
+            return ModelSource(None, files, base if is_name else None)
+        return ModelSource()
 
     def dataset_files(self, repository: Repository, config: str | None, split: str) -> list[str]:
         """Anyone may list a gated dataset, so a file of it is tried too."""
@@ -82,7 +105,7 @@ class Hub:
         code, status = response.headers.get("x-error-code"), response.status_code
         if code == "EntryNotFound":
             file = response.url.path.rpartition("/")[2]
-            return UsageError(
+            return _NoFileError(
                 f"`{name}` has no {file}", "Give one that transformers loads: not GGUF, not an adapter."
             )
         if code == "RevisionNotFound":
