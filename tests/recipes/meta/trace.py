@@ -94,7 +94,7 @@ def _set_up():
     import torch
     import transformers
 
-    from dayfly.trainer.recipes import export
+    from dayfly.trainer.recipes import export, save_timer
     from dayfly.trainer.recipes.loop import Loop
 
     torch.set_num_threads(1)
@@ -108,6 +108,7 @@ def _set_up():
     transformers.PreTrainedModel._load_pretrained_model = staticmethod(_without_values)
     transformers.PreTrainedModel._initialize_missing_keys = lambda *_: None
     Loop.save = export.weights = lambda *_: None
+    save_timer.seconds_to_write = lambda *_: 0
     gc.freeze()
     return template
 
