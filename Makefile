@@ -52,7 +52,7 @@ pins:
 	$(BIN)/python -m pip list --format freeze --exclude dayfly | sed 's/+.*//' >constraints.txt
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dayfly needs Python 3.11+: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "the pinned torch needs Python 3.11 to 3.14: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
 .venv/.setup: pyproject.toml constraints.txt | $(BIN)/python
