@@ -125,8 +125,8 @@ def test_a_canary_is_on_spot_and_outlasts_reclaims(tmp_path, workdir):
 
 
 def test_a_rented_machine_installs_the_pinned_torch_before_its_probe(tmp_path, workdir):
-    spec = planned(tmp_path, Request()).points[0].plan.spec
-    steps = environment._in_venv(spec, "nvidia", Machine(tmp_path), {}, {}, reuse_packages=False)
+    plan = planned(tmp_path, Request()).points[0].plan
+    steps = environment._in_venv(plan.spec, plan.offers[0], Machine(tmp_path), {}, {}, reuse_packages=False)
     assert [step.name for step in steps[-3:]] == ["installing the recipe", environment.PROBE, "the bench"]
     assert steps[-3].argv[-1].endswith("recipes/requirements.txt")
 

@@ -154,5 +154,5 @@ _PROGRAMS = {
     "pip": _pip,
     "pulumi": _pulumi,
     **dict.fromkeys(("python", "python3", ".venv/bin/python"), _python),
-    **dict.fromkeys(("aws", "gcloud", "git", ".venv/bin/pytest"), _foreign),
+    **dict.fromkeys(("aws", "gcloud", "gh", "git", ".venv/bin/pytest"), _foreign),
 }
