@@ -130,16 +130,15 @@ def plan_rows(plan: Plan, terms: Terms) -> list[tuple[str, str]]:
         *terms.resources.items(),
         ("price", f"${plan.cost.hourly_usd} an hour ({rates}{source}){stale(offer)}"),
     ]
-    if offer.bid_usd:
-        rows.append(
-            ("bid", f"up to ${_bid(plan, offer)} an hour if the price rises; the worst case counts it")
-        )
     if offer.egress_usd_gb:
         rows.append(("", f"plus ${offer.egress_usd_gb} for each GB that it sends to the store"))
     if offer.ingress_usd_gb:
         rows.append(("", f"plus ${offer.ingress_usd_gb} for each GB that it reads from the store"))
     if offer.staging_usd:
         rows.append(("", f"plus ${offer.staging_usd} an attempt to bring the inputs to it"))
+    if offer.bid_usd:
+        bid = f"up to ${_bid(plan, offer)} an hour if the price rises; the worst case counts it"
+        rows.append(("bid", bid))
     if offer.gpu:
         assumed = f"{format_duration(plan.expected_seconds)} and {plan.spec.estimate.outputs}GB of outputs"
         rows.append(("estimate", f"${plan.estimate(offer)} all in, for {assumed}"))

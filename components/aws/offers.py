@@ -75,7 +75,7 @@ def _offer(job: JobRequest[AwsOptions], row: Listing, on_demand: Decimal | None)
 
 
 def _wanted_bid(row: Listing, on_demand: Decimal | None, limit: Decimal | None) -> Decimal:
-    """Headroom over the dearest zone, since EC2 picks the zone. Spot costs no more than on-demand."""
+    """Headroom over the costliest zone, since EC2 picks the zone. Spot costs no more than on-demand."""
     with_headroom = max((usd for _, usd in row.zones), default=row.usd_hour) * BID_HEADROOM
     if on_demand is None or on_demand < row.usd_hour:
         return limit or with_headroom

@@ -10,6 +10,7 @@ from dayfly.report.scrub import MASK, Scrubber
 
 Outcome = tuple[bool | None, str]  # whether it holds, if that can be told, and the evidence
 _MARKS = {True: "ok", False: "FAIL", None: "?"}
+_NAMING = "_(PROFILE|PROJECT|ACCOUNT|ROLE)"
 # These are no credentials, but they name the user's account.
 _ACCOUNT = re.compile(
     r"""(?x) (?<=://) [^\s'"`)]+ | arn:aws[^\s'"`)]* | (?<=projects/) [\w.:-]+ | [\w.+-]+@[\w.-]+
@@ -21,7 +22,7 @@ _ACCOUNT = re.compile(
 class Report:
     def __init__(self, title: str) -> None:
         self.has_failed = False
-        self.private = {os.environ.get("GOOGLE_CLOUD_PROJECT", "")}
+        self.private = {value for name, value in os.environ.items() if re.search(_NAMING, name)}
         self._lines = [title]
 
     def say(self, text: str) -> None:

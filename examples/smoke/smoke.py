@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import platform
+import re
 import secrets
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from typing import Any
 import vendors
 from report import Outcome, Report
 
+from dayfly.components.gcp import api as gcp
 from dayfly.errors import DayflyError
 from dayfly.record import formats, stores
 from dayfly.record.run_record import RunRecord
@@ -80,14 +82,16 @@ class Smoke:
         self.least = self.most = Decimal(0)  # of what the runs so far have cost
 
     def all(self, parts: list[str]) -> None:
+        self.report.private |= self._names()
         self.report.say("\ncheck")
         findings, said = dayfly("check", *self._job(JOB))
         if not findings:
             raise Stop(said)
         for one in findings:  # one that passes may show a balance or an account's name
-            self.report.add(one["topic"], one["ok"], "" if one["ok"] else one["detail"])
+            advice = "\n".join(filter(None, (one["detail"], one["remedy"])))
+            self.report.add(one["topic"], one["ok"], "" if one["ok"] else advice)
         if self.report.has_failed:
-            raise Stop("`dayfly check` says what to do")
+            raise Stop("nothing was rented")
         funds, before = vendors.FUNDS.get(self.provider), None
         with contextlib.suppress(Exception):  # `check` has reported it
             before = funds and funds()
@@ -150,6 +154,15 @@ class Smoke:
             self.report.add("the recipe runs on the GPU", bool(loading) and "the CPU" not in loading, loading)
             before, after = metrics["eval_loss_before"], metrics["eval_loss"]
             self.report.add("its held-out loss falls", after < before, f"{before:.2f} to {after:.2f}")
+
+    def _names(self) -> set[str]:
+        """The bucket, the project and whatever else the flags name in the account."""
+        named = re.findall(r"(?:storage\S*?|options\.\S+?)[ =](?:\w+://)?([^\s/]{4,})", " ".join(self.flags))
+        with contextlib.suppress(DayflyError):
+            named += [place.bucket for place in (stores.configured(), stores.saved_default()) if place]
+        with contextlib.suppress(DayflyError):
+            named += [gcp.project(None)] if self.provider == "gcp" else []
+        return set(named)
 
     def _job(self, file: Path, *changes: str) -> list[object]:
         limits = {"budget": min(RUN_USD, TOTAL_USD - self.most), "price": HOURLY_USD, "attempts": 3}

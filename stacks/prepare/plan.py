@@ -187,7 +187,7 @@ def _plan(
         with contextlib.suppress(*PROVIDER_ERRORS):
             asked = {name: policy.narrowed(binding, wanted, name) for name in found.offers}
             compared = on_demand_offers(asked, request_of).filtered(recipe.fitting)
-    spot_notes = ranking.dearer_spot(offers, (one for some in compared.offers.values() for one in some))
+    spot_notes = ranking.costly_spot(offers, (one for some in compared.offers.values() for one in some))
 
     # 6. Plan.
     if broken := {breach.rule for breach in of_spec}:

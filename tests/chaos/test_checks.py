@@ -178,7 +178,7 @@ def test_a_receipt_that_is_seconds_off_is_found(tmp_path, monkeypatch, provider,
 
 
 def test_a_range_that_leaves_out_what_nobody_saw_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(receipt, "longest", lambda attempt, end: (attempt, end))
+    monkeypatch.setattr(receipt, "costliest", lambda attempt, end: (attempt, end))
     assert list(cut_off(tmp_path, "runpod", "launcher killed").findings) == ["receipt"]
 
 

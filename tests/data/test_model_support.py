@@ -1,5 +1,6 @@
 """A model that the machine could not train is refused in the preview, wherever it is kept."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -118,6 +119,44 @@ def test_only_a_setup_that_names_transformers_admits_an_unknown_type(plan):
     with pytest.raises(UsageError, match="quantized"):
         plan(REFUSED[0][0], setup="pip install transformers bitsandbytes")
     assert plan(TINY, ("model.safetensors", "tokenizer.model"), setup="pip install sentencepiece").offers
+
+
+@pytest.mark.parametrize(
+    ("setup", "admits"),
+    [
+        ("pip install 'transformers>=9'", True),
+        ("uv pip install timm transformers --upgrade", True),
+        ("pip install --upgrade \\\n  transformers", True),
+        ("pip install git+https://example.com/huggingface/transformers", True),
+        ("pip install transformers datasets", False),
+        ("pip install -U sentence-transformers", False),
+        ("# pip install -U transformers", False),
+    ],
+)
+def test_the_setup_must_change_the_version(plan, setup, admits):
+    with contextlib.nullcontext() if admits else pytest.raises(UsageError, match="newer transformers"):
+        plan(TINY | {"model_type": "llama9"}, setup=setup)
+
+
+@pytest.mark.parametrize("saved_as", ["BertForMaskedLM", "BertModel", "ViTForImageClassification"])
+def test_no_upgrade_admits_a_model_that_generates_no_text(plan, saved_as):
+    with pytest.raises(UsageError, match="does not generate text"):
+        plan(TINY | {"model_type": "bert", "architectures": [saved_as]}, setup="pip install -U transformers")
+
+
+@pytest.mark.parametrize(
+    ("files", "says"),
+    [
+        (("adapter_config.json",), "adapter"),
+        (("m.gguf",), "GGUF"),
+        ((*USUAL, "quantize_config.json"), "quantized"),
+    ],
+)
+def test_a_setup_excuses_only_files_that_are_missing(plan, files, says):
+    (note,) = plan(TINY, ("tokenizer.json",), "folder", setup="./download.sh").recipe.notes
+    assert "no weights" in note and "`setup`" in note
+    with pytest.raises(UsageError, match=says):
+        plan(TINY, files, "folder", setup="pip install wandb")
 
 
 def test_a_clone_without_its_large_files_is_refused(plan, workdir):

@@ -14,7 +14,7 @@ from tests.manual.pages import SPANS
 pytestmark = pytest.mark.usefixtures("workdir")
 FLAGS = {name: {one for each in it.params for one in each.opts} for name, it in dayfly.commands.items()}
 LINES = {span.text: span for span in SPANS if re.match("(dayfly|make|pulumi|python) ", span.text)}
-OTHER_TOOLS_FLAGS = {"--gpus", "--password", "--policy-pack", "--policy-pack-config"}
+OTHER_TOOLS_FLAGS = {"--gpus", "--only", "--password", "--policy-pack", "--policy-pack-config"}
 
 
 def flags_in(text):

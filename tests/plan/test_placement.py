@@ -49,9 +49,9 @@ def test_a_list_keeps_its_order_unless_the_cheapest_is_asked_for_and_keeps_its_d
 def test_spot_goes_before_on_demand_across_providers_unless_it_costs_more():
     offers = offer("a", "1.1"), offer("b", "1.1", market="spot"), offer("c", "1.2", market="spot")
     assert order(*offers, market="spot-or-on-demand") == "bac"
-    assert ranking.dearer_spot(offers[:2], offers) == []
-    (note,) = ranking.dearer_spot(offers, offers)
-    assert "c t in r, spot costs $1.2000 an hour" in note
+    assert ranking.costly_spot(offers[:2], offers) == []
+    (note,) = ranking.costly_spot(offers, offers)
+    assert note.startswith("a spot fallback") and "c t in r, spot costs $1.2000 an hour" in note
 
 
 def test_the_same_gpus_beside_the_store_stay_a_fallback_at_any_price():

@@ -30,6 +30,27 @@ def test_saving_takes_under_a_tenth_of_a_run_that_is_long_enough_for_one(seconds
     assert saving < (now + seconds) / 10
 
 
+def saves(timer, steps):
+    """When each began, with steps of 10 s."""
+    now, began = 0, []
+    for left in range(steps, 0, -1):
+        if now < timer.stops_at and timer.is_due(now, left * 10):
+            began.append(now)
+            timer.saved(now, now := now + timer.save_seconds)
+        now += 10
+    return began
+
+
+def test_a_large_checkpoint_is_not_put_off_where_the_run_can_afford_it():
+    assert saves(SaveTimer(300, 230, 0), steps=540) == [2760]
+    assert len(saves(SaveTimer(300, 100, 0), steps=1210)) == 10
+
+
+def test_a_large_checkpoint_is_written_once_before_the_time_limit():
+    assert saves(SaveTimer(300, 230, 0, stops_at=5000), steps=9999) == [2760, 4310]
+    assert saves(SaveTimer(300, 1, 0, stops_at=500), steps=9999) == [300]  # a small one follows SIGTERM
+
+
 def test_the_first_save_is_judged_by_a_sample_that_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(save_timer, "_BLOCK_BYTES", 2**10)
     monkeypatch.setattr(save_timer, "time", types.SimpleNamespace(monotonic=iter([0, 2]).__next__))
@@ -62,7 +83,7 @@ def test_the_loop_saves_less_often_on_a_slow_disk(tmp_path, monkeypatch, capsys)
     tiny.train(tmp_path, given, stop_after=13)
     tiny.train(tmp_path, given)
     assert saved == [5, 11, 13, 18, 25]  # the third for SIGTERM, and none at 24, just before the end
-    assert "a checkpoint takes about 50.0 s, so the next is due in 600 s" in capsys.readouterr().out
+    assert "a checkpoint takes about 50.0 s, so they are at least 600 s apart" in capsys.readouterr().out
 
 
 @pytest.mark.slow

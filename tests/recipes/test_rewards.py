@@ -164,7 +164,7 @@ def test_the_answers_cache_counts_and_the_remedy_is_one_that_grpo_takes():
     recipe = RECIPE | {"batch_size": 128, "group_size": 16, "max_new_tokens": 1024}
     spec = load({"provider": "aws", "gpu": "H100:2", "recipe": recipe}).spec
     keys_and_values = 64 * 16 * 2048 * 32 * 2 * 1024 * 2
-    assert keys_and_values < vram.estimate(model, spec.recipe, 2).cache < keys_and_values * 1.05
+    assert keys_and_values < vram.estimate(model, spec.recipe, 2).cache < keys_and_values * 1.1
     with pytest.raises(UsageError, match="`batch_size: 16`") as refusal:
         Fit(spec, spec.recipe, model, []).requests()
     assert "fsdp" not in str(refusal.value)

@@ -130,9 +130,10 @@ class Attempt:
         secrets = self._decrypted(job_secrets.decrypt)
         self.snapshots.secrets = list(secrets.values())
         rendezvous = self.peers.meet() if self.peers else None
-        job_env = health.variables | environment.variables(
-            run, self.request, self.machine, secrets, rendezvous
-        )
+        job_env = environment.variables(run, self.request, self.machine, secrets, rendezvous)
+        job_env = health.variables | job_env
+        if run.spec.recipe:
+            job_env["DAYFLY_STOP_TIME"] = str(self.stops.work_ends_by_own_clock())
         *setup, job = environment.commands(run, self.machine, job_env, settings.reuse_packages, offer)
         self.stall.start(run.spec.limits.stall, health.chosen, self.peers, self._worked)
         if run.spec.bench.kind:

@@ -98,6 +98,9 @@ class Stops:
             self.notice(self._cutoff[1])
         return self._noticed
 
+    def work_ends_by_own_clock(self) -> int:
+        return int((self.work_ends - self._offset).timestamp())
+
     def seconds_left(self) -> float:
         return (self.life_ends - self.now()).total_seconds()
 

@@ -59,6 +59,8 @@ class Loop:
         save_seconds = self._checkpoints.expected_seconds()
         self._said_at = self._began = time.monotonic()
         self._timer = SaveTimer(self.settings.checkpoint_seconds, save_seconds, self._began)
+        if stop_time := os.environ.get("DAYFLY_STOP_TIME"):
+            self._timer.stops_at = self._began + float(stop_time) - time.time()
         self._say_interval()
 
     def __enter__(self) -> Self:
@@ -180,7 +182,7 @@ class Loop:
     def _say_interval(self) -> None:
         if (timer := self._timer).interval > timer.least_seconds:
             what = f"a checkpoint takes about {timer.save_seconds:,.1f} s"
-            self.world.say(f"{what}, so the next is due in {timer.interval:,.0f} s")
+            self.world.say(f"{what}, so they are at least {timer.interval:,.0f} s apart")
 
 
 def schedule(done: int, steps: int) -> float:

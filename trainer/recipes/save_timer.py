@@ -1,5 +1,6 @@
 """When a timed checkpoint is due, so that saving takes under a tenth of the time."""
 
+import math
 import os
 import tempfile
 import time
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _TRAINING_PER_SAVE = 12  # 9 would leave no room for a save that takes longer than the one before
+_LAST_CALL = 3  # in saves before the time limit: one to write it, and two to upload it
 _BLOCK_BYTES, _BLOCKS = 2**22, 64
 
 
@@ -15,18 +17,27 @@ class SaveTimer:
     least_seconds: float  # between saves, as the recipe asks
     save_seconds: float  # that the next save should take
     saved_at: float
+    stops_at: float = math.inf  # when the machine's time limit ends the job
+
+    def __post_init__(self) -> None:
+        self._began, self._spent = self.saved_at, 0.0
 
     @property
     def interval(self) -> float:
         return max(self.least_seconds, _TRAINING_PER_SAVE * self.save_seconds)
 
     def is_due(self, now: float, seconds_left: float) -> bool:
-        """The save after the last step needs its share of training too."""
-        is_near_end = seconds_left < _TRAINING_PER_SAVE * self.save_seconds
-        return now - self.saved_at >= self.interval and not is_near_end
+        """In a short run, a save is put off if it and the one after the last step would pass the tenth."""
+        last_call = self.stops_at - _LAST_CALL * self.save_seconds
+        if self.interval > self.least_seconds and self.saved_at < last_call <= now:
+            return now + seconds_left > self.stops_at  # one this large would not finish after SIGTERM
+        both = 2 * self.save_seconds
+        is_affordable = self._spent + both < (now - self._began + seconds_left + both) / 10
+        return now - self.saved_at >= self.interval and is_affordable
 
     def saved(self, began: float, ended: float) -> None:
         self.save_seconds, self.saved_at = ended - began, ended
+        self._spent += self.save_seconds
 
 
 def seconds_to_write(size: int, folder: Path) -> float:

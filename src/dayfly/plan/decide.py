@@ -131,10 +131,10 @@ def _with_unseen_at_most(end: End, seconds: int) -> End:
 
 
 def _most_spent(ends: list[tuple[Attempt, End]]) -> Decimal:
-    return sum((usd for one in ends for usd in charges_of(*dearest(*one)).values()), Decimal(0))
+    return sum((usd for one in ends for usd in charges_of(*costliest(*one)).values()), Decimal(0))
 
 
-def dearest(attempt: Attempt, end: End) -> tuple[Attempt, End]:
+def costliest(attempt: Attempt, end: End) -> tuple[Attempt, End]:
     """The attempt at its longest, and at its bid, since nobody saw how the price moved."""
     attempt, end = longest(attempt, end)
     if end.nodes:

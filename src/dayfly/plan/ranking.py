@@ -102,13 +102,14 @@ def _spot_first(spec: JobSpec, offers: Sequence[Offer], seconds: int, speeds: Sp
     return sorted(offers, key=order)
 
 
-def dearer_spot(offers: Sequence[Offer], others: Iterable[Offer]) -> list[str]:
+def costly_spot(offers: Sequence[Offer], others: Iterable[Offer]) -> list[str]:
     """A note if a spot offer costs more than the cheapest on-demand one among `others`."""
     on_demand = (one for one in others if one.market == "on-demand")
     if (best := min(on_demand, key=lambda one: one.hourly_usd, default=None)) is None:
         return []
     return [
-        f"spot is the more expensive here: {one} costs ${cost.usd(one.hourly_usd)} an hour, "
+        f"{'this spot offer' if one == offers[0] else 'a spot fallback'} costs more than on-demand: "
+        f"{one} costs ${cost.usd(one.hourly_usd)} an hour, "
         f"and {best} ${cost.usd(best.hourly_usd)}"
         for one in offers
         if one.market == "spot" and one.hourly_usd > best.hourly_usd

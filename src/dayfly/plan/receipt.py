@@ -12,7 +12,7 @@ from dayfly.market import cost
 from dayfly.plan import failover
 from dayfly.plan.attempt_end import conclude, joined, machine_of
 from dayfly.plan.bounds import bounded, shortest
-from dayfly.plan.decide import Nothing, after_ends, charges_of, dearest, priced
+from dayfly.plan.decide import Nothing, after_ends, charges_of, costliest, priced
 from dayfly.plan.total_cost import cost_of
 from dayfly.plan.usage import gpu_use, usage_of
 from dayfly.record import artifacts
@@ -155,7 +155,7 @@ def _range_of(ends: Sequence[tuple[Attempt, End]]) -> dict[str, Decimal]:
         return {}  # an earlier release ended them, and did not record what it had not seen
     return {
         key: sum((amount for one in ends for amount in charges_of(*bound(*one)).values()), cost.usd(0))
-        for key, bound in (("min_usd", shortest), ("max_usd", dearest))
+        for key, bound in (("min_usd", shortest), ("max_usd", costliest))
     }
 
 

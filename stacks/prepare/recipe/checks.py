@@ -126,7 +126,9 @@ class _Checks:
             source = self._asked("model", lambda hub: hub.model(name)) or ModelSource(cached_config(name))
         elif place.path:
             files = model_files(self.job, path) if path else None
-            source = ModelSource(config_at(place, self.uploads or {}), files)
+            source = ModelSource(
+                config_at(place, self.uploads or {}), files, may_grow=bool(self.job.spec.setup)
+            )
         else:
             source = model_in_bucket(self.job, self.inputs)
         try:

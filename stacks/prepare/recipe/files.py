@@ -122,15 +122,14 @@ def _summaries(settings: str, stamps: object) -> list[tuple[DatasetSummary, tupl
     return []
 
 
-def model_files(job: Job, folder: Path) -> dict[str, int] | None:
-    """With their sizes. None if `setup` may add to them."""
-    if job.spec.setup:
-        return None
+def model_files(job: Job, folder: Path) -> dict[str, int]:
+    """With their sizes."""
     if not folder.is_dir():
         return {folder.name: 0}
     files = {entry.name: entry.stat().st_size for entry in folder.iterdir() if entry.is_file()}
     for name in (*ModelSource(files=files).weights, "tokenizer.json"):
-        if 0 < files.get(name, 0) < 1024 and (folder / name).read_bytes().startswith(_LFS):
+        is_pointer = 0 < files.get(name, 0) < 1024 and (folder / name).read_bytes().startswith(_LFS)
+        if is_pointer and "lfs" not in (job.spec.setup or ""):
             what = f"{folder / name} is only a Git LFS pointer"
             raise job.document.error(("recipe", "model"), what, "Run `git lfs pull`.")
     return files
@@ -155,7 +154,7 @@ def model_in_bucket(job: Job, listed: Sequence[Input]) -> ModelSource:
             pass  # the machine may be allowed what this computer is not
         except (ValueError, RecursionError):
             raise UsageError("not valid JSON", "Get a whole copy of the model.", store.url(key)) from None
-    return ModelSource(config, None if job.spec.setup else files)
+    return ModelSource(config, files, may_grow=bool(job.spec.setup))
 
 
 def config_at(place: Place, uploads: Uploads) -> object:

@@ -13,8 +13,20 @@ _WEIGHTS = re.compile(r"(?:model|pytorch_model)[^/]*\.(?:safetensors|bin)")
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,5})(\.\w+)")
 _HEADLESS = re.compile(r"\w+((?<!LMHead)Model|Classification|QuestionAnswering)")
 _TOKENIZER = re.compile(r"tokenizer\.json|vocab\.[^/]*")
+# ModelOpt, and early GPTQ and AWQ, may leave no word in config.json.
+_QUANTIZED = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+_GENERATES = re.compile(r"CausalLM|LMHeadModel|ConditionalGeneration|ImageTextToText")
+_UPGRADES = re.compile(
+    r"(?m)^[^#\n]*(?:(?:\s-U|--upgrade)\b[^#\n]*\s[\"']?transformers(?![\w-])"
+    r"|(?<![\w-])transformers(?:\[\S*\])?(?: *[<>=~@]|\.git|[^#\n]*\s(?:-U|--upgrade)\b)"
+    r"|/transformers(?![\w-]))"
+)
 _SAVED = "Give a model that `save_pretrained` wrote, with its tokenizer."
 _CAUSAL = "Recipes tune causal language models, such as Llama, Qwen or Gemma."
+
+
+class _Incomplete(UsageError):
+    """A file is missing."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class ModelSource:
     config: object = None
     files: Mapping[str, int] | None = None  # with their sizes
     made_from: str | None = None  # as its card on the hub says
+    may_grow: bool = False  # `setup` can add files to its folder
 
     @property
     def weights(self) -> dict[str, int]:
@@ -40,8 +53,13 @@ def check(source: ModelSource, recipe: Recipe, setup: str | None) -> list[str]:
         _check_config(name, config, original)
     notes = [] if config is None else _check_type(name, config, recipe, setup or "")
     if source.files is not None:
-        _check_weights(name, source.files, config or {}, original)
-        _check_tokenizer(name, source.files, setup or "")
+        try:
+            _check_weights(name, source.files, config or {}, original)
+            _check_tokenizer(name, source.files, setup or "")
+        except _Incomplete as error:
+            if not source.may_grow:
+                raise
+            notes.append(f"{error.what}, so `setup` must complete it")
     return notes
 
 
@@ -67,6 +85,9 @@ def _check_config(name: str, config: dict[str, Any], original: str) -> None:
     ):
         what = f"{name} is a {_word(saved_as)}, which has no weights for predicting the next token"
         raise UsageError(what, f"Give {original}.")
+    is_known = str(config.get("model_type")) in model_types.ALL or config.get("auto_map")
+    if saved_as and not is_known and not _GENERATES.search(saved_as):  # no newer transformers would help
+        raise UsageError(f"{name} has the type {_word(saved_as)}, which does not generate text", _CAUSAL)
 
 
 def _check_type(name: str, config: dict[str, Any], recipe: Recipe, setup: str) -> list[str]:
@@ -87,7 +108,7 @@ def _check_type(name: str, config: dict[str, Any], recipe: Recipe, setup: str) -
         what = f"recipes cannot train `{_word(kind)}` models with transformers {model_types.TRANSFORMERS}"
         problem = UsageError(what, f"{_CAUSAL} For a newer type, install a newer transformers in `setup`.")
     # An `image` makes no difference, since the pinned version is installed into it.
-    if problem and not _names(setup, "transformers"):
+    if problem and not _UPGRADES.search(setup.replace("\\\n", " ")):
         raise problem
     return [f"{problem.what}, so the transformers of `setup` must make it work"] if problem else []
 
@@ -109,7 +130,7 @@ def _unsupported_setting(kind: str, recipe: Recipe) -> UsageError | None:
 def _check_weights(name: str, files: Mapping[str, int], config: dict[str, Any], original: str) -> None:
     if "adapter_config.json" in files:
         raise UsageError(f"{name} is an adapter", f"Give {original}, or merge the two and give the result.")
-    if "hf_quant_config.json" in files:  # NVIDIA's ModelOpt, which may leave no word in config.json
+    if any(one in files for one in _QUANTIZED):
         raise UsageError(f"{name} is quantized", f"Recipes train weights in bf16 or fp32. Give {original}.")
     whole = ("model.safetensors", "pytorch_model.bin")
     known = (
@@ -120,9 +141,9 @@ def _check_weights(name: str, files: Mapping[str, int], config: dict[str, Any], 
     if not first and any(one.lower().endswith(".gguf") for one in files):
         raise UsageError(f"{name} has its weights only as GGUF", f"Give {original}.")
     if "config.json" not in files:
-        raise UsageError(f"{name} has no config.json", _SAVED)
+        raise _Incomplete(f"{name} has no config.json", _SAVED)
     if not first:
-        raise UsageError(f"{name} has no weights that transformers reads, such as model.safetensors", _SAVED)
+        raise _Incomplete(f"{name} has no weights that transformers reads, such as model.safetensors", _SAVED)
     if first.endswith(".index.json"):
         suffix = first.removesuffix(".index.json").rpartition(".")[2]
         stored = [one for one in files if one.endswith(f".{suffix}")]
@@ -130,14 +151,14 @@ def _check_weights(name: str, files: Mapping[str, int], config: dict[str, Any], 
         counts = {(one[1], int(one[3])) for one in shards}
         is_whole = any(sum((one[1], int(one[3])) == key for one in shards) >= key[1] for key in counts)
         if not stored or (shards and not is_whole):
-            raise UsageError(f"{name} lacks some of the files that {first} lists", "Get a whole copy of it.")
+            raise _Incomplete(f"{name} lacks some of the files that {first} lists", "Get a whole copy of it.")
 
 
 def _check_tokenizer(name: str, files: Mapping[str, int], setup: str) -> None:
     if any(map(_TOKENIZER.fullmatch, files)):
         return
     if not any(one.endswith((".model", ".tiktoken", "tekken.json")) for one in files):
-        raise UsageError(f"{name} has no tokenizer", _SAVED)
+        raise _Incomplete(f"{name} has no tokenizer", _SAVED)
     if not any(_names(setup, one) for one in ("sentencepiece", "tiktoken", "mistral.common")):
         hint = "Install what reads its tokenizer, like `setup: pip install sentencepiece protobuf tiktoken`."
         raise UsageError(f"{name} has no tokenizer.json", hint)

@@ -147,9 +147,8 @@ def _in_venv(
         create = [uv, "venv", "--quiet", "--no-config", "--no-project", "--seed", "--managed-python"]
         create += [f"--python={wanted}", str(folder)]
         install = [uv, "pip", "install", "--no-config", f"--python={python}", "-r", str(_REQUIREMENTS)]
-        install += (
-            ["--torch-backend=auto"] if _vendor(offer) == "amd" else []
-        )  # the default build is for CUDA
+        if _vendor(offer) == "amd":  # the default build is for CUDA
+            install.append("--torch-backend=auto")
     found = [Command("creating the virtual environment", create, env)]
     found.append(_hooking(python, machine, machine.root, env))
     if spec.runs_our_code:
