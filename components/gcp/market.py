@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from decimal import Decimal
 
 from dayfly.components.contract import LivePrices
 from dayfly.components.failures import login_as_usage
-from dayfly.components.gcp import api, offers
+from dayfly.components.gcp import advice, api, offers
+from dayfly.components.gcp.advice import MAX_ADVISED, dollars
 from dayfly.components.gcp.options import region_of
 from dayfly.components.parallel import ParallelReads, abbreviated, failure_note
 from dayfly.errors import ProviderError
@@ -18,8 +18,6 @@ from dayfly.market.listing import Answer, Listing, Wanted, today
 from dayfly.market.offer import Market
 
 STOCK_SECONDS = 15
-MAX_ADVISED = 56  # each takes two requests; this is every L4 machine in every region
-SPOT = {"scheduling": {"provisioningModel": "SPOT"}}
 PRICES_SECONDS = 100
 COMPUTE_ENGINE = "services/6F81-5844-456A"
 LOCAL_SSD = "SSD backed Local Storage"
@@ -39,8 +37,8 @@ class GcpPrices(LivePrices):
         }
         spot = sorted((r for r in listed if r.market == "spot" and sold_in[r.key]), key=lambda r: r.usd_hour)
         advised = {label(row): row for row in spot[:MAX_ADVISED]}
-        asked_prices = {name: reads.start(_spot_price, project, row) for name, row in advised.items()}
-        asked_scores = {name: reads.start(_score, project, row) for name, row in advised.items()}
+        asked_prices = {name: reads.start(advice.price, project, row) for name, row in advised.items()}
+        asked_scores = {name: reads.start(advice.score, project, row) for name, row in advised.items()}
         prices, unpriced = reads.results(asked_prices)
         scores, unscored = reads.results(asked_scores)
 
@@ -48,7 +46,7 @@ class GcpPrices(LivePrices):
         for row in listed:
             name, here = label(row), sold_in[row.key]
             if price := prices.get(name):
-                row = replace(row, usd_hour=price, as_of=today(), source="Compute Engine's capacity history")
+                row = advice.repriced(row, price)
             signal = f"spot {scores[name]}/10" if name in scores else None
             row = replace(row, signal=signal, zones=tuple((zone, row.usd_hour) for zone in here))
             rows.append(replace(row, status="OFFERED" if here else "UNAVAILABLE"))
@@ -105,40 +103,6 @@ def zones_for(rows: list[Listing], reads: ParallelReads) -> tuple[str, dict[str,
 
 def label(row: Listing) -> str:
     return f"{row.market} {row.instance_type} in {row.region}"
-
-
-def dollars(money: api.Json) -> Decimal:
-    if money["currencyCode"] != "USD":
-        raise ProviderError(f"Google gave a price in {money['currencyCode']}")
-    return int(money.get("units", 0)) + Decimal(money.get("nanos", 0)) / 10**9
-
-
-def _advice(project: str, row: Listing, method: str, question: api.Json) -> api.Json:
-    return api.call("compute", "POST", f"projects/{project}/regions/{row.region}/advice/{method}", question)
-
-
-def _spot_price(project: str, row: Listing) -> Decimal:
-    """The whole machine's, and the same in each zone of the region."""
-    question = {"types": ["PRICE"], "instanceProperties": SPOT | {"machineType": row.instance_type}}
-    history = _advice(project, row, "capacityHistory", question).get("priceHistory", ())
-    by_start = {datetime.fromisoformat(one["interval"]["startTime"]): one["listPrice"] for one in history}
-    begun = [start for start in by_start if start <= datetime.now(UTC)]
-    if not begun or (price := dollars(by_start[max(begun)])) <= 0:
-        raise ProviderError("Google has no price history")
-    return price
-
-
-def _score(project: str, row: Listing) -> int:
-    question = {
-        "size": 1,
-        "instanceProperties": SPOT,
-        "instanceFlexibilityPolicy": {"instanceSelections": {"one": {"machineTypes": [row.instance_type]}}},
-        "distributionPolicy": {"targetShape": "ANY_SINGLE_ZONE"},
-    }
-    advice = _advice(project, row, "capacity", question).get("recommendations")
-    if not advice:
-        raise ProviderError("Google has no advice")
-    return round(10 * max(float(one["scores"]["obtainability"]) for one in advice))
 
 
 @dataclass(frozen=True)

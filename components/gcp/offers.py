@@ -1,4 +1,4 @@
-"""Catalog prices, made all-in and spread over the zones that have the machine type."""
+"""Prices, made all-in and spread over the zones that have the machine type."""
 
 import functools
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from dayfly.components import pricing
-from dayfly.components.gcp import access, account, api, disk, storage
+from dayfly.components.gcp import access, account, advice, api, disk, storage
 from dayfly.components.gcp.options import KEPT_DISK, WITH_NODES, GcpOptions, region_of
 from dayfly.components.model import JobRequest
 from dayfly.errors import DayflyError, NoOfferError, ProviderError, UsageError, suggest
@@ -42,9 +42,10 @@ def offers(job: JobRequest[GcpOptions]) -> list[Offer]:
     except (ProviderError, UsageError):  # a price needs no account; `preflight` reports the error
         return unplaced
     locate = functools.cache(storage.CloudStorage().region_of)
+    sold = [row for row in rows if row.region in map(region_of, zones[row.instance_type])]
     found = [
         _offer(job, row, zone, place, locate)
-        for row in rows
+        for row in advice.at_todays_prices(place["project"], sold)
         for zone in zones[row.instance_type]
         if region_of(zone) == row.region and job.options.zone in (None, zone)
     ]

@@ -152,3 +152,13 @@ def test_only_its_own_buckets_charge_for_a_download():
         "0.12",
         "0",
     ]
+
+
+def test_a_plan_has_todays_spot_price_or_else_the_catalogs(cloud, viewer):
+    def planned():
+        return plan.make_plan(load(job({"instance_type": "g2-standard-4"}, market="spot"))).offers[0]
+
+    cloud.market.spot_prices["us-central1", "g2-standard-4"] = "0.61"
+    assert (planned().rates["compute"], planned().price_date) == (Decimal("0.61"), today())
+    cloud.api.fault("POST", "capacityHistory", 403, {"error": {"code": 403, "message": "no"}}, times=math.inf)
+    assert planned().rates["compute"] < Decimal("0.61") and planned().price_date != today()
