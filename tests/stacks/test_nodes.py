@@ -9,12 +9,14 @@ import pytest
 
 from dayfly.errors import UsageError
 from dayfly.plan.receipt import exit_code
+from dayfly.record.run_record import attempt_key
 from dayfly.spec.load import load
 from dayfly.stacks.attempts.begin import machine_name
 from dayfly.stacks.attempts.inventory import inventory_of
 from dayfly.stacks.engine.driver import PulumiFailure
 from dayfly.stacks.prepare.providers import provider_names
 from dayfly.stacks.prepare.validate import validate_job
+from dayfly.trainer.agent.snapshots.multi_node import SHARE, Share
 from tests.harness import Rehearsal, dayfly, wait_for
 from tests.trainer.test_agent import artifacts, local
 from tests.trainer.test_snapshots import stored, until_stored
@@ -182,6 +184,25 @@ def test_a_node_that_outlasts_the_first_goes_on_taking_snapshots(tmp_path):
     until_stored(job, "work/late")
     assert set(stored(job)) == {"work/early", "work/late"}
     assert artifacts(job.destroy()) == {"workdir/early": "0\n", "node-1/workdir/late": "1\n"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", [2, 3])
+def test_nodes_that_end_while_the_first_is_leaving_are_in_the_last_snapshot(tmp_path, nodes):
+    script = f"""
+        until [ -e {tmp_path}/go-$((DAYFLY_NODE_RANK > 0)) ]; do sleep 0.1; done
+        echo saved >$DAYFLY_CHECKPOINT_DIR/rank-$DAYFLY_NODE_RANK"""
+    (job := local(script, nodes=nodes)).launch()
+    attempt = Path(job.record.store.url(job.record.key("attempts/1")).removeprefix("file://"))
+    (attempt / "result.json").mkdir()  # so the first node cannot leave yet
+    (tmp_path / "go-0").touch()
+    until_stored(job, "checkpoints/rank-0")
+    (tmp_path / "go-1").touch()
+    for node in range(1, nodes):
+        wait_for(lambda n=node: job.record.read(attempt_key(1, SHARE, n), Share).final_of is not None)
+    (attempt / "result.json").rmdir()
+    assert job.watch().status == "succeeded"
+    assert set(stored(job)) == {f"checkpoints/rank-{node}" for node in range(nodes)}
 
 
 @pytest.mark.slow

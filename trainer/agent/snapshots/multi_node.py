@@ -65,13 +65,40 @@ class NodeGroup:
     def publish(self, share: Share) -> None:
         name = attempt_key(self.peers.attempt_id, SHARE, self.peers.node)
         self.retries.until_done(lambda: self.record.write(name, share))
-        self._answered = share.answers
+        self._answered = share.answers or self._answered
+
+    def publish_final(self, share: Share, has_asked: bool) -> None:
+        """A leader that will not wait for the others to end names the request whose answers it takes."""
+        answers = self._request if has_asked else None
+        self.publish(share.model_copy(update={"final_of": self.round, "answers": answers}))
+
+    def succeeds_leader(self) -> bool:
+        """For a node that has published its final share: whether it must commit that itself.
+
+        So it is if the leader's last snapshot may have this node's answer from before. This then waits for
+        the earlier nodes to leave, unless one of them has yet to end, and so to collect the share.
+        """
+        earlier = range(self.peers.node)
+        while True:
+            finals = [one for one in map(self._read, earlier) if one and one.final_of == self.round]
+            is_passed = self._answered and any(one.answers == self._answered for one in finals)
+            if len(finals) < len(earlier) or not is_passed:
+                return False
+            if self.leads:
+                return True
+            if any(self.peers.is_lost(node, self.peers.timeouts.peer_snapshot) for node in earlier):
+                return False
+            self.peers.clock.sleep(self.peers.pause)
+
+    def _read(self, node: int) -> Share | None:
+        name = attempt_key(self.peers.attempt_id, SHARE, node)
+        return self.retries.until_done(lambda: self.record.read(name, Share))
 
     def _share_of(self, node: int, only_final: bool) -> Share | None:
-        peer, name = self.peers.others[node], attempt_key(self.peers.attempt_id, SHARE, node)
+        peer = self.peers.others[node]
         while True:
             is_gone = peer.has_left or self.peers.is_lost(node, self.peers.timeouts.peer_snapshot)
-            share: Share | None = self.retries.until_done(lambda: self.record.read(name, Share))
+            share = self._read(node)
             is_answer = share and share.answers == self._request and not only_final
             if share and (is_answer or share.final_of == self.round):
                 return share

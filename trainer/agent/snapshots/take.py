@@ -94,7 +94,15 @@ class Snapshotter:
                 self.group.ask()
             share = self._store(self.schedule.final_capture(names))
             if self.group:
-                self.group.publish(share.model_copy(update={"final_of": self.group.round}))
+                self.group.publish_final(share, has_asked=leads and others_continue)
+                if (
+                    not leads
+                    and self.group.succeeds_leader()
+                    and (leads := self._leads())
+                    and others_continue
+                ):
+                    self.group.ask()
+                    self.group.publish_final(share, has_asked=True)
             if leads:
                 others = self.group.collect(only_final=not others_continue) if self.group else {}
                 self._commit({self.node: share} | others, failed, announce)
