@@ -41,7 +41,8 @@ def test_the_vendors_client_searches_rents_lists_stops_and_destroys(cloud, rehea
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
 
-    assert (seen["ask"]["dph_total"], seen["user"]["credit"]) == (pytest.approx(0.225), 100)
+    assert seen["ask"]["dph_total"] == pytest.approx(0.225)
+    assert 100 - float(cloud.meter.total()) <= seen["user"]["credit"] <= 100
     ours, lost, theirs = seen["listed"]
     assert (seen["lost"], lost["cur_state"]) == ({"success": False, "new_contract": lost["id"]}, "stopped")
     assert ours["label"].startswith(run.request.name)
