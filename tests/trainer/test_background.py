@@ -28,6 +28,7 @@ CASES = {
     "python -Sc 'import os, time\nif os.fork() or os.setsid() or os.fork(): os._exit(0)\ntime.sleep(600)'": (
         STILL_RUNNING
     ),
+    f"(sleep 0.5; {WAITS} &) &": STILL_RUNNING,
     "(sleep 0.5; exit 3) &": "exited with code 3",
     "(sleep 0.5; exit 0) &": "",
     f"{WAITS} & {TRAINS}": "",

@@ -169,6 +169,10 @@ class Background:
                 if not _is_alive(one.root):
                     why = why or one.failure()
                     left.remove(one)
+                    # Its children take its place, as when a daemon forks twice.
+                    heirs = [root for root in self.roots() if root not in roots]
+                    roots += heirs
+                    left += [_Leftover(heir, one.is_alone) for heir in heirs]
                     continue
                 one.measure(now)
                 if not is_late:
