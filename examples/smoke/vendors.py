@@ -181,24 +181,25 @@ FUNDS: dict[str, Callable[[], Decimal]] = {
     "verda": lambda: Decimal(str(verda.Api.launcher().call("GET", "balance").json()["amount"])),
 }
 _SCRIPT_FITS = Assumption("the startup script fits in the machine's variables", "ended", proven)
+_FINDS_VOLUME = Assumption("a recovery machine finds the kept volume's device", "recovered", proven)
 ASSUMPTIONS: dict[str, list[Assumption]] = {
     "aws": [
         Assumption("the Price List API has the price that was booked", "ended", price_list),
         Assumption("a volume's speed has the assumed price in each region", "ended", volume_prices),
-        Assumption("a recovery machine finds the kept volume's device", "recovered", proven),
+        _FINDS_VOLUME,
     ],
     "gcp": [
         Assumption("the VM draws on the quota that `check` reads", "launched", quota_in_use),
         Assumption("deleting a missing service account counts as done", "ended", missing_account),
         Assumption("an H100 machine boots from a Hyperdisk", "ended", unprovable("that costs over $1")),
         Assumption("the billing SKUs add up to the price that was booked", "ended", price_list),
-        Assumption("a recovery machine finds the kept volume's device", "recovered", proven),
+        _FINDS_VOLUME,
     ],
     "digitalocean": [
         Assumption("every GPU region has volumes", "launched", volumes_everywhere),
         Assumption("the list of actions is newest first", "ended", actions_in_order),
         Assumption("a spot reclaim is in that list", "ended", unprovable("nobody can cause one")),
-        Assumption("a recovery machine finds the kept volume's device", "recovered", proven),
+        _FINDS_VOLUME,
     ],
     "runpod": [
         Assumption("a pod shows its stop time", "launched", stop_time),
