@@ -263,5 +263,6 @@ def test_actions_from_before_the_run_are_not_read(cloud, rehearse):
     run.launch()
     cloud.droplets.destroy(cloud.droplets.only())
     del cloud.actions[-1]
+    Clock().sleep(60)  # an end that is in doubt is asked about more than once
     assert run.watch().reason == "setup_failed"
-    assert len(cloud.server.seen("GET", "actions$")) == 1
+    assert {request.query["page"] for request in cloud.server.seen("GET", "actions$")} == {"1"}
