@@ -84,7 +84,7 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
     failed = f"{service} {operation} in {region} failed"
     try:
         with _making_client:
-            client = _client(service, region, login_settings())
+            client = _client(service, region, _login_settings())
         if client.can_paginate(operation):
             # Paging would turn an answer without the list into an empty list.
             pages = client.get_paginator(operation).paginate(**params)
@@ -142,7 +142,7 @@ def tags(item: Item) -> dict[str, str]:
 
 def ec2_url(region: str) -> str:
     with _making_client:
-        return str(_client("ec2", region, login_settings()).meta.endpoint_url)
+        return str(_client("ec2", region, _login_settings()).meta.endpoint_url)
 
 
 def caller(region: str) -> str:
@@ -170,14 +170,14 @@ def has_credentials() -> bool:
         return False
     try:
         with _making_client:
-            return _session(login_settings()).get_credentials() is not None
+            return _session(_login_settings()).get_credentials() is not None
     except BotoCoreError:  # such as half a key, or an unknown profile: the first call will say so
         return True
 
 
 def default_region() -> str:
     try:
-        configured = _session(login_settings()).get_config_variable("region")
+        configured = _session(_login_settings()).get_config_variable("region")
     except Exception:  # the first call says what is wrong with the installation or the profile
         configured = None
     return os.environ.get("AWS_REGION") or configured or "us-east-1"
@@ -187,7 +187,7 @@ def _gathered(pages: Any, key: str) -> list[Any]:
     return [item for page in pages for item in page[key]]
 
 
-def login_settings() -> frozenset[tuple[str, str]]:
+def _login_settings() -> frozenset[tuple[str, str]]:
     return frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
 
 

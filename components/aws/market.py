@@ -3,7 +3,6 @@
 import contextlib
 import json
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -34,7 +33,6 @@ PLAIN_LINUX = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
 }
-_asked: dict[object, tuple[float, Answer]] = {}
 
 
 class AwsPrices(LivePrices):
@@ -91,20 +89,13 @@ def planning_rows(spec: JobSpec, offline: bool) -> list[Listing]:
     wanted = Wanted(gpus=tuple(spec.gpu_requests), regions=spec.regions)
     if not offline and api.has_credentials():
         with contextlib.suppress(ProviderError, UsageError):  # the offers then show the catalog's dates
-            rows |= {row.key: row for row in _recent_prices(wanted).listings}
+            answer = live_cache.recent(_todays_prices, wanted, STOCK_SECONDS)
+            rows |= {row.key: row for row in answer.listings}
     for row in [row for row in rows.values() if row.market == "on-demand" and wanted.accepts(row)]:
         # Where no spot price is known, the on-demand price is its upper bound.
         bound = replace(row, market="spot", as_of=None)
         rows.setdefault(bound.key, bound)
     return [row for row in rows.values() if row.status != "UNAVAILABLE"]
-
-
-def _recent_prices(wanted: Wanted) -> Answer:
-    """A sweep makes a plan for each trial. A preview writes no file, so this is kept in memory."""
-    key = wanted, api.login_settings()
-    if key not in _asked or time.monotonic() - _asked[key][0] > live_cache.SECONDS:
-        _asked[key] = time.monotonic(), _todays_prices(wanted, STOCK_SECONDS)
-    return _asked[key][1]
 
 
 def _todays_prices(wanted: Wanted, seconds: float) -> Answer:

@@ -1,5 +1,6 @@
 """Google's advice on Spot VMs: today's price, and the chance of getting one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -14,7 +15,7 @@ SPOT = {"scheduling": {"provisioningModel": "SPOT"}}
 _PLAN_SECONDS = 15
 
 
-def at_todays_prices(project: str, rows: list[Listing]) -> list[Listing]:
+def at_todays_prices(project: str, rows: Sequence[Listing]) -> list[Listing]:
     """A spot price that Google does not give stays the catalog's, with its date."""
     spot = sorted((row for row in rows if row.market == "spot"), key=lambda row: row.usd_hour)
     reads = ParallelReads(_PLAN_SECONDS)

@@ -11,7 +11,7 @@ from dayfly.components.gcp import access, account, advice, api, disk, storage
 from dayfly.components.gcp.options import KEPT_DISK, WITH_NODES, GcpOptions, region_of
 from dayfly.components.model import JobRequest
 from dayfly.errors import DayflyError, NoOfferError, ProviderError, UsageError, suggest
-from dayfly.market import catalog
+from dayfly.market import catalog, live_cache
 from dayfly.market.listing import Listing
 from dayfly.market.offer import Offer
 from dayfly.record.formats import AttemptRequest
@@ -42,10 +42,10 @@ def offers(job: JobRequest[GcpOptions]) -> list[Offer]:
     except (ProviderError, UsageError):  # a price needs no account; `preflight` reports the error
         return unplaced
     locate = functools.cache(storage.CloudStorage().region_of)
-    sold = [row for row in rows if row.region in map(region_of, zones[row.instance_type])]
+    sold = tuple(row for row in rows if row.region in map(region_of, zones[row.instance_type]))
     found = [
         _offer(job, row, zone, place, locate)
-        for row in advice.at_todays_prices(place["project"], sold)
+        for row in live_cache.recent(advice.at_todays_prices, place["project"], sold)
         for zone in zones[row.instance_type]
         if region_of(zone) == row.region and job.options.zone in (None, zone)
     ]

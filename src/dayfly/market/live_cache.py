@@ -4,8 +4,10 @@ import contextlib
 import hashlib
 import os
 import time
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -13,6 +15,17 @@ from dayfly.home import home, write_private
 from dayfly.market.listing import Answer, Wanted
 
 SECONDS = 60
+T = TypeVar("T")
+_in_memory: dict[Hashable, tuple[float, Any]] = {}
+
+
+def recent(ask: Callable[..., T], *question: Hashable) -> T:
+    """For plans, of which a sweep makes one a trial. A preview writes no file, so this is kept in memory."""
+    key = ask, question, _environment()
+    if key not in _in_memory or time.monotonic() - _in_memory[key][0] >= SECONDS:
+        _in_memory[key] = time.monotonic(), ask(*question)
+    answer: T = _in_memory[key][1]
+    return answer
 
 
 def recall(provider: str, wanted: Wanted) -> Answer | None:
@@ -34,6 +47,10 @@ def remember(provider: str, wanted: Wanted, answer: Answer) -> None:
 
 
 def _path(provider: str, wanted: Wanted) -> Path:
-    """The cache key includes the environment, since that chooses the account and the endpoint."""
-    question = repr((wanted, sorted(os.environ.items()))).encode()
+    question = repr((wanted, _environment())).encode()
     return home() / "stock" / f"{provider}-{hashlib.sha256(question).hexdigest()[:16]}.json"
+
+
+def _environment() -> tuple[tuple[str, str], ...]:
+    """It is part of every key, since it chooses the account and the endpoint."""
+    return tuple(sorted(os.environ.items()))

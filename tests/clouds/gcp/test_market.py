@@ -8,7 +8,7 @@ import pytest
 from dayfly.components.gcp import market
 from dayfly.components.gcp.provider import PROVIDER
 from dayfly.errors import ProviderError, UsageError
-from dayfly.market import catalog
+from dayfly.market import catalog, live_cache
 from dayfly.market.gpus import GpuRequest
 from dayfly.market.listing import Wanted, today
 from dayfly.spec.load import load
@@ -154,11 +154,13 @@ def test_only_its_own_buckets_charge_for_a_download():
     ]
 
 
-def test_a_plan_has_todays_spot_price_or_else_the_catalogs(cloud, viewer):
+def test_a_plan_has_todays_spot_price_or_else_the_catalogs(cloud, viewer, monkeypatch):
     def planned():
         return plan.make_plan(load(job({"instance_type": "g2-standard-4"}, market="spot"))).offers[0]
 
     cloud.market.spot_prices["us-central1", "g2-standard-4"] = "0.61"
     assert (planned().rates["compute"], planned().price_date) == (Decimal("0.61"), today())
     cloud.api.fault("POST", "capacityHistory", 403, {"error": {"code": 403, "message": "no"}}, times=math.inf)
+    assert planned().rates["compute"] == Decimal("0.61")  # the trials of a sweep share one answer
+    monkeypatch.setattr(live_cache, "SECONDS", 0)
     assert planned().rates["compute"] < Decimal("0.61") and planned().price_date != today()
