@@ -22,7 +22,7 @@ from tests.tools import ROOT
 def test_saving_takes_under_a_tenth_of_a_run_that_is_long_enough_for_one(seconds, error, least, steps):
     timer, now, saving = SaveTimer(least, seconds * error, 0), 0, seconds  # with the save at the end
     for left in range(steps, 0, -1):
-        if timer.is_due(now, left * seconds):
+        if timer.is_due(now, seconds, left):
             timer.saved(now, now := now + seconds)
             saving += seconds
         assert now - timer.saved_at < 2 * timer.interval + seconds
@@ -30,14 +30,14 @@ def test_saving_takes_under_a_tenth_of_a_run_that_is_long_enough_for_one(seconds
     assert saving < (now + seconds) / 10
 
 
-def saves(timer, steps):
-    """When each began, with steps of 10 s."""
+def saves(timer, steps, step=10):
+    """When each began, but for the one after the last step."""
     now, began = 0, []
-    for left in range(steps, 0, -1):
-        if now < timer.stops_at and timer.is_due(now, left * 10):
+    for left in range(steps - 1, 0, -1):
+        now += step
+        if now < timer.stops_at and timer.is_due(now, step, left):
             began.append(now)
             timer.saved(now, now := now + timer.save_seconds)
-        now += 10
     return began
 
 
@@ -46,9 +46,35 @@ def test_a_large_checkpoint_is_not_put_off_where_the_run_can_afford_it():
     assert len(saves(SaveTimer(300, 100, 0), steps=1210)) == 10
 
 
-def test_a_large_checkpoint_is_written_once_before_the_time_limit():
-    assert saves(SaveTimer(300, 230, 0, stops_at=5000), steps=9999) == [2760, 4310]
-    assert saves(SaveTimer(300, 1, 0, stops_at=500), steps=9999) == [300]  # a small one follows SIGTERM
+@pytest.mark.parametrize(
+    ("least", "save", "limit", "steps", "began"),
+    [
+        pytest.param(300, 230, 5000, 9999, [2760, 4310], id="after timed ones"),
+        pytest.param(300, 1, 500, 9999, [300, 491], id="a small one"),
+        pytest.param(7200, 400, 7000, 9999, [5800], id="with none that is timed"),
+        pytest.param(300, 400, 7000, 690, [5800], id="steps that end too late for their own"),
+        pytest.param(300, 400, 7000, 580, [], id="steps that end in time"),
+        pytest.param(300, 400, 1100, 9999, [230], id="too little time for an upload"),
+        pytest.param(300, 400, 300, 9999, [10], id="too little time for the save"),
+    ],
+)
+def test_a_checkpoint_is_written_once_before_the_time_limit(least, save, limit, steps, began):
+    assert saves(SaveTimer(least, save, 0, stops_at=limit), steps) == began
+
+
+@given(
+    st.integers(1, 10**4),
+    st.integers(1, 500),
+    st.integers(20, 900),
+    st.integers(2, 500),
+    st.integers(0, 9999),
+)
+def test_the_time_limit_costs_at_most_a_step_and_three_saves_of_training(least, save, step, steps, more):
+    limit = 4 * save + step + more
+    began = saves(SaveTimer(least, save, 0, stops_at=limit), steps, step)
+    last_step_ends = steps * step + len(began) * save
+    uploaded = [at for at in (*began, last_step_ends) if at + 3 * save <= limit]
+    assert last_step_ends in uploaded or limit - (uploaded[-1] + save) < step + 3 * save
 
 
 def test_the_first_save_is_judged_by_a_sample_that_leaves_nothing_behind(tmp_path, monkeypatch):

@@ -62,6 +62,8 @@ def test_removing_an_old_record_does_not_hide_the_open_one():
 
 
 def test_a_create_that_fails_after_it_took_effect_is_found_and_removed(monkeypatch, home):
+    # An agent that got to start the job would make its attempt an interrupted one.
+    monkeypatch.setattr(machine.MachineArgs, "script", lambda *_: "sleep 600")
     fail_after(monkeypatch, machine.InstanceProvider, "create", RuntimeError("answered 500"))
     job = Rehearsal(ENDLESS | {"limits": {"queue": "0s"}})
     receipt = job.watch()

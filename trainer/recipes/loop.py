@@ -93,10 +93,10 @@ class Loop:
     def running(self) -> bool:
         """Call it between steps. It saves when a save is due, and after the last step."""
         steps_left = self.settings.max_steps - self.at.step
-        is_done, seconds_left = steps_left <= 0, steps_left * self.at.seconds / max(self.at.step, 1)
+        is_done, pace = steps_left <= 0, self.at.seconds / max(self.at.step, 1)
         if is_done:
             self.save()
-        elif self.world.any(self.world.leads and self._timer.is_due(time.monotonic(), seconds_left)):
+        elif self.world.any(self.world.leads and self._timer.is_due(time.monotonic(), pace, steps_left)):
             self.save()
             self._say_interval()
         self._began = time.monotonic()

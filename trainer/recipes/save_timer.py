@@ -1,4 +1,4 @@
-"""When a timed checkpoint is due, so that saving takes under a tenth of the time."""
+"""When a checkpoint is due: so that saving takes under a tenth of the time, and before the time limit."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _TRAINING_PER_SAVE = 12  # 9 would leave no room for a save that takes longer than the one before
-_LAST_CALL = 3  # in saves before the time limit: one to write it, and two to upload it
+_SAVES_PER_UPLOAD = 2
 _BLOCK_BYTES, _BLOCKS = 2**22, 64
 
 
@@ -26,12 +26,19 @@ class SaveTimer:
     def interval(self) -> float:
         return max(self.least_seconds, _TRAINING_PER_SAVE * self.save_seconds)
 
-    def is_due(self, now: float, seconds_left: float) -> bool:
+    @property
+    def last_call(self) -> float:
+        """When the last save before the time limit must begin. A large one cannot wait for SIGTERM."""
+        spare = self.stops_at - self._began - self.save_seconds
+        # Where time is too short for the upload as well, training still gets a third of it.
+        return self._began + max(spare - _SAVES_PER_UPLOAD * self.save_seconds, spare / 3)
+
+    def is_due(self, now: float, step_seconds: float, steps_left: int) -> bool:
         """In a short run, a save is put off if it and the one after the last step would pass the tenth."""
-        last_call = self.stops_at - _LAST_CALL * self.save_seconds
-        if self.interval > self.least_seconds and self.saved_at < last_call <= now:
-            return now + seconds_left > self.stops_at  # one this large would not finish after SIGTERM
-        both = 2 * self.save_seconds
+        last_chance = self.last_call - step_seconds
+        if now > last_chance and not (self._spent and self.saved_at > last_chance):
+            return True
+        both, seconds_left = 2 * self.save_seconds, steps_left * step_seconds
         is_affordable = self._spent + both < (now - self._began + seconds_left + both) / 10
         return now - self.saved_at >= self.interval and is_affordable
 
