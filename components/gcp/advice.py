@@ -16,11 +16,16 @@ _PLAN_SECONDS = 15
 
 
 def at_todays_prices(project: str, rows: Sequence[Listing]) -> list[Listing]:
-    """A spot price that Google does not give stays the catalog's, with its date."""
+    """An old price would win against those that have risen, so it stays only for GPUs with no new one."""
     spot = sorted((row for row in rows if row.market == "spot"), key=lambda row: row.usd_hour)
     reads = ParallelReads(_PLAN_SECONDS)
     prices, _ = reads.results({row.key: reads.start(price, project, row) for row in spot[:MAX_ADVISED]})
-    return [repriced(row, prices[row.key]) if row.key in prices else row for row in rows]
+    priced = {(row.gpu, row.gpu_count) for row in spot if row.key in prices}
+    return [
+        repriced(row, prices[row.key]) if row.key in prices else row
+        for row in rows
+        if row.key in prices or row.market != "spot" or (row.gpu, row.gpu_count) not in priced
+    ]
 
 
 def repriced(row: Listing, usd_hour: Decimal) -> Listing:

@@ -12,6 +12,7 @@ from dayfly.components.gcp.options import SSH_USER, GcpOptions, host_image
 from dayfly.components.gcp.storage import CloudStorage
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
 from dayfly.errors import Refusal
+from dayfly.market.listing import today
 from dayfly.market.offer import Offer
 
 if TYPE_CHECKING:
@@ -68,6 +69,11 @@ class Gcp(Provider[GcpOptions]):
         if offer.queues:
             notes.append("the request waits in Google's queue, unbilled, for up to limits.queue")
             notes.append("a queued VM may be refused the right to delete itself: keep `run` or `watch` going")
+        if offer.place and offer.market == "spot" and offer.price_date != today():
+            notes.append(
+                "Google did not give today's spot price, which takes roles/compute.viewer: "
+                "if it has risen, the bill can pass the worst case"
+            )
         if not offer.place and not job.offline:
             notes.append(
                 "Google could not be asked, so zones and transfer prices are unchecked: see `dayfly check`"

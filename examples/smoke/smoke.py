@@ -157,7 +157,10 @@ class Smoke:
 
     def _names(self) -> set[str]:
         """The bucket, the project and whatever else the flags name in the account."""
-        named = re.findall(r"(?:storage\S*?|options\.\S+?)[ =](?:\w+://)?([^\s/]{4,})", " ".join(self.flags))
+        flags = " ".join(self.flags) + (f" image={self.image_name}" if "/" in self.image_name else "")
+        named = re.findall(r"storage(?:\.url)?[ =]\w+://([^\s/]+)", flags)
+        for value in re.findall(r"(?:options\.\S+?|image)=(\S{4,})", flags):
+            named += [value, value.rstrip("/").rpartition("/")[2]]
         with contextlib.suppress(DayflyError):
             named += [place.bucket for place in (stores.configured(), stores.saved_default()) if place]
         with contextlib.suppress(DayflyError):

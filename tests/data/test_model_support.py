@@ -128,7 +128,9 @@ def test_only_a_setup_that_names_transformers_admits_an_unknown_type(plan):
         ("uv pip install timm transformers --upgrade", True),
         ("pip install --upgrade \\\n  transformers", True),
         ("pip install git+https://example.com/huggingface/transformers", True),
-        ("pip install transformers datasets", False),
+        ("pip install -qU transformers", True),
+        ("pip install transformers -Uq", True),
+        ("pip install -q transformers datasets", False),
         ("pip install -U sentence-transformers", False),
         ("# pip install -U transformers", False),
     ],
@@ -136,6 +138,13 @@ def test_only_a_setup_that_names_transformers_admits_an_unknown_type(plan):
 def test_the_setup_must_change_the_version(plan, setup, admits):
     with contextlib.nullcontext() if admits else pytest.raises(UsageError, match="newer transformers"):
         plan(TINY | {"model_type": "llama9"}, setup=setup)
+
+
+def test_a_folder_on_this_computer_is_checked_whatever_the_setup(plan, workdir):
+    elsewhere = {"model": str(workdir / "m")}
+    with pytest.raises(UsageError, match="quantized"):
+        plan(REFUSED[0][0], place="folder", recipe=elsewhere, setup="true")
+    assert plan(TINY, recipe={"model": str(workdir / "not yet")}, setup="true").offers
 
 
 @pytest.mark.parametrize("saved_as", ["BertForMaskedLM", "BertModel", "ViTForImageClassification"])

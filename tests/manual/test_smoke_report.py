@@ -25,6 +25,15 @@ def test_it_names_no_secret_and_no_account(evidence, monkeypatch):
     assert not [word for word in PRIVATE[evidence].split() if word in report.text()]
 
 
+def test_it_leaves_out_what_the_flags_name_but_not_the_region(tmp_path):
+    subnet, image = "projects/acme-host/regions/r/subnetworks/acme-net", "registry.example/acme-prod/train:1"
+    flags = ["--storage", "s3://acme-data/runs", "--set", "storage.region=us-east-2"]
+    run = smoke.module("smoke").Smoke("aws", [*flags, f"--set=options.gcp.subnet={subnet}"], image, tmp_path)
+    run.report.private |= run._names()
+    run.report.add("it launches", False, f"no {subnet} or {image} for acme-data in us-east-2")
+    assert "acme" not in run.report.text() and "us-east-2" in run.report.text()
+
+
 def test_an_answer_of_an_unexpected_form_is_a_failure_and_evidence_stays_in_its_block():
     report = smoke.module("report").Report("title")
     report.add("the driver", True, "NVIDIA L4, 580.95.05\n~~~\n# heading")

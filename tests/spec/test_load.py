@@ -192,6 +192,12 @@ def test_a_legacy_encoding_is_named_with_its_line(read):
         read(BASE + "name: обучение\n", encoding="cp1251")
 
 
+@pytest.mark.parametrize("key", ["env", "limits"])
+def test_a_section_that_is_overridden_with_text_is_told_to_take_one_key_at_a_time(read, key):
+    with pytest.raises(UsageError, match=f"like `{key}.KEY=VALUE`"):
+        read(BASE, **{key: "{a: b}"})
+
+
 def test_overrides_win_and_are_blamed_for_their_own_mistakes(read):
     spec = read(BASE + "storage: s3://b\n", **{"limits.budget": 5, "env.A": "010", "storage.region": "r"})
     assert (spec.limits.budget, spec.env, spec.storage.url, spec.storage.region) == (

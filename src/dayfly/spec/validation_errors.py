@@ -40,6 +40,9 @@ def validated(model: type[M], data: object, document: Document, at: KeyPath = ()
         given = str(error["input"])
         raise document.error((*at, *path), f"`{given}` is not a choice", suggest(given, choices))
     message = _EXPECTED.get(error["type"], error["msg"].removeprefix("Value error, "))
+    if error["type"] in ("dict_type", "model_type") and (*at, *path) in document.overridden:
+        example = ".".join(map(str, (*at, *path, "KEY=VALUE")))
+        message = f"expected keys and values. Set one at a time, like `{example}`."
     if error["input"] is None:
         message = "the value is missing. Fill it in or remove the key."
     what, _, hint = message.replace("Input should", "it should").partition(". ")

@@ -48,11 +48,13 @@ def place_of(job: Job, key: str, uploads: Uploads | None = None) -> Place:
             raise job.document.error(at, f"`{staged[1]}` is not in `inputs`", suggest(staged[1], spec.inputs))
         source = spec.inputs[staged[1]]
         return Place(Path(source.url, staged[2]) if source.scheme == "file" else None)
-    if "$" in given or (given.startswith("/") and (spec.setup or spec.image)):
+    if "$" in given or (given.startswith("/") and spec.image):
         return Place()
     traits = [registry.provider(name).traits for name in provider_names(spec)]
     if key == "model" and given.startswith("/") and not any(one.sells_gpus for one in traits):
         return Place(None if any(one.remote for one in traits) else Path(given))  # on the user's own machine
+    if given.startswith("/") and spec.setup:
+        return Place()
     root, name = Path(spec.workdir), os.path.normpath(given)
     is_uploaded = name == "." or any(f"{one}/".startswith(f"{name}/") for one in uploads or ())
     if key == "dataset":

@@ -16,9 +16,10 @@ _TOKENIZER = re.compile(r"tokenizer\.json|vocab\.[^/]*")
 # ModelOpt, and early GPTQ and AWQ, may leave no word in config.json.
 _QUANTIZED = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 _GENERATES = re.compile(r"CausalLM|LMHeadModel|ConditionalGeneration|ImageTextToText")
+_UPGRADE_FLAG = r"\s(?:-[a-z]*U[a-z]*|--upgrade)\b"
 _UPGRADES = re.compile(
-    r"(?m)^[^#\n]*(?:(?:\s-U|--upgrade)\b[^#\n]*\s[\"']?transformers(?![\w-])"
-    r"|(?<![\w-])transformers(?:\[\S*\])?(?: *[<>=~@]|\.git|[^#\n]*\s(?:-U|--upgrade)\b)"
+    rf"(?m)^[^#\n]*(?:{_UPGRADE_FLAG}[^#\n]*\s[\"']?transformers(?![\w-])"
+    rf"|(?<![\w-])transformers(?:\[\S*\])?(?: *[<>=~@]|\.git|[^#\n]*{_UPGRADE_FLAG})"
     r"|/transformers(?![\w-]))"
 )
 _SAVED = "Give a model that `save_pretrained` wrote, with its tokenizer."
@@ -106,7 +107,8 @@ def _check_type(name: str, config: dict[str, Any], recipe: Recipe, setup: str) -
         problem = UsageError(what, "Give a version that transformers itself loads, or use `run`.")
     else:
         what = f"recipes cannot train `{_word(kind)}` models with transformers {model_types.TRANSFORMERS}"
-        problem = UsageError(what, f"{_CAUSAL} For a newer type, install a newer transformers in `setup`.")
+        upgrade = "For a newer type, get a newer transformers in `setup` with `pip install -U transformers`."
+        problem = UsageError(what, f"{_CAUSAL} {upgrade}")
     # An `image` makes no difference, since the pinned version is installed into it.
     if problem and not _UPGRADES.search(setup.replace("\\\n", " ")):
         raise problem

@@ -164,3 +164,15 @@ def test_a_plan_has_todays_spot_price_or_else_the_catalogs(cloud, viewer, monkey
     assert planned().rates["compute"] == Decimal("0.61")  # the trials of a sweep share one answer
     monkeypatch.setattr(live_cache, "SECONDS", 0)
     assert planned().rates["compute"] < Decimal("0.61") and planned().price_date != today()
+
+
+def test_an_old_spot_price_does_not_win_against_those_that_have_risen(cloud, viewer):
+    cloud.market.spot_prices[US, "g2-standard-4"] = "0.61"
+    cloud.api.fault("POST", f"{EU}/advice/capacityHistory", 503, times=math.inf)
+    found = plan.make_plan(load(job({"instance_type": "g2-standard-4"}, market="spot")))
+    assert {(offer.region, offer.rates["compute"]) for offer in found.offers} == {(US, Decimal("0.61"))}
+    assert "compute.viewer" not in str(found.terms.notes)
+
+
+def test_a_plan_with_no_price_of_today_names_the_role_for_it(cloud):
+    assert "roles/compute.viewer" in str(plan.make_plan(load(job(market="spot"))).terms.notes)
