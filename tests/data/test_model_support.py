@@ -140,6 +140,11 @@ def test_the_setup_must_change_the_version(plan, setup, admits):
         plan(TINY | {"model_type": "llama9"}, setup=setup)
 
 
+@pytest.mark.parametrize(("kind", "is_rough"), [("llama", False), ("helium", True)])
+def test_the_preview_says_if_the_estimate_was_not_made_for_the_type(plan, kind, is_rough):
+    assert ("rough" in dict(plan(TINY | {"model_type": kind}).recipe.rows(1))["vram"]) == is_rough
+
+
 def test_a_folder_on_this_computer_is_checked_whatever_the_setup(plan, workdir):
     elsewhere = {"model": str(workdir / "m")}
     with pytest.raises(UsageError, match="quantized"):

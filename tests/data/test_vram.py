@@ -47,6 +47,18 @@ def test_state_space_layers_are_not_taken_for_attention():
         architecture.read(configs.TINY | {"model_type": "granitemoehybrid", "mamba_d_state": 128})
 
 
+def test_a_type_whose_trace_is_far_from_the_estimate_gets_none():
+    with pytest.raises(ValueError, match="`xlstm` is too unlike"):
+        architecture.read(configs.TINY | {"model_type": "xlstm"})
+
+
+def test_gemma_4s_larger_heads_are_read_in_both_forms_of_its_config():
+    gemma = configs.shallow(configs.BY_TYPE["gemma4_text"], 12)
+    each = {"per_layer_config": {"05": {"head_dim": 512}, "11": {"head_dim": 512}}}
+    for config in (gemma, gemma | each):
+        assert [layer.query_width for layer in architecture.read(config).layers] == ([2048] * 5 + [4096]) * 2
+
+
 def test_a_type_that_is_not_known_is_estimated_with_every_norm():
     assert estimate(configs.LLAMA_8B | {"model_type": "new"}).tensors > 1.1 * estimate().tensors
 

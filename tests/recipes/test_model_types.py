@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from dayfly.errors import DayflyError
+from dayfly.plan import architecture
 from dayfly.stacks.prepare.recipe import model_types
 from tests.recipes import any_type, tiny
 from tests.tools import ROOT
@@ -46,6 +47,17 @@ def test_each_type_that_transformers_loads_is_listed_or_was_left_out_on_purpose(
     causal = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
     loaded = causal | modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.keys()
     assert loaded == model_types.ALL | any_type.LEFT_OUT and not model_types.ALL & any_type.LEFT_OUT
+
+
+@pytest.mark.slow
+def test_the_estimate_knows_each_type_that_holds_every_attention_score():
+    from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
+
+    loaded = {kind: MODEL_FOR_CAUSAL_LM_MAPPING.get(CONFIG_MAPPING[kind], None) for kind in model_types.ALL}
+    unfused = {kind for kind, model in loaded.items() if model and not model._supports_sdpa}
+    # These have no attention, or only their vision model lacks SDPA.
+    others = {"falcon_mamba", "mamba", "mamba2", "rwkv", "xlstm", "got_ocr2"}
+    assert unfused - others == set(architecture.UNFUSED_ATTENTION)
 
 
 @pytest.mark.slow

@@ -65,6 +65,25 @@ def test_other_settings_stay_within_their_estimate(peak, kind, settings):
     assert_holds(peak, configs.shallow(configs.BY_TYPE[kind], 2), **settings)
 
 
+WIDE_GEMMA = {"num_hidden_layers": 8, "num_kv_shared_layers": 6, "use_double_wide_mlp": True}
+WIDE_GEMMA |= {"layer_types": ["sliding_attention", "full_attention"] * 4, "vocab_size": 512}
+UNEVEN = {
+    "wider layers at the end": configs.BY_TYPE["gemma4_text"] | WIDE_GEMMA,
+    "no fused attention": {
+        "model_type": "mpt",
+        "d_model": 2048,
+        "n_heads": 16,
+        "n_layers": 8,
+        "vocab_size": 512,
+    },
+}
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_layers_that_differ_from_llamas_stay_within_their_estimate(peak, name):
+    assert_holds(peak, UNEVEN[name], max_steps=1, max_length=2048)
+
+
 def test_evaluation_takes_no_more_than_training(peak):
     small = {"batch_size": 1, "max_steps": 1, "gradient_checkpointing": True, "max_length": 512}
     gemma = configs.shallow(configs.BY_TYPE["gemma3"], 2)

@@ -12,14 +12,16 @@ _NAMES = {
     "num_key_value_heads": ("num_kv_heads", "n_head_kv"),
     "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size"),
     "max_position_embeddings": ("n_positions",),
-    "num_experts": ("num_local_experts", "n_routed_experts"),
-    "num_experts_per_tok": ("top_k_experts",),
+    "hc_count": ("hc_mult",),
+    "num_experts": ("num_local_experts", "n_routed_experts", "moe_num_experts"),
+    "num_experts_per_tok": ("top_k_experts", "moe_k", "moe_topk"),
     "hidden_act": ("activation_function", "hidden_activation"),
 }
 # A config.json leaves out what is the default for its type.
 _GEMMA_3 = {"vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "gemma3_text": _GEMMA_3 | {"sliding_window": 1024},
+    "gemma4_text": {"global_head_dim": 512},
     **{kind: {"activation_function": "gelu_new"} for kind in ("gpt2", "gptj", "gpt_neo")},
     **{kind: {"sliding_window": 4096} for kind in ("mistral", "olmo3")},
     **{kind: {"full_attention_interval": 4} for kind in ("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text")},
@@ -32,22 +34,25 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _TIED = ("gpt2", "gpt_bigcode", "opt", "bloom", "falcon", "starcoder2", "cohere", "smollm3", "gemma")
 _UNGATED = (
-    "gpt2",
-    "gpt_bigcode",
-    "gpt_neo",
-    "gpt_neox",
-    "gptj",
-    "opt",
-    "bloom",
-    "falcon",
-    "phi",
-    "starcoder2",
+    *("gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj"),
+    *("opt", "bloom", "falcon", "mpt", "phi", "starcoder2"),
 )
 _FUSED_QKV = ("gpt2", "gpt_bigcode", "gpt_neox", "bloom", "falcon", "phi3")
 _LEARNED_POSITIONS = ("gpt2", "gpt_bigcode", "gpt_neo", "opt")
 _FUSED_UP = ("phi3", "glm4")
-_UNFUSED_ATTENTION = ("gemma2", "gpt_oss", "gpt_neo", "bloom")
-# How many norms a layer has, and whether its queries and keys have theirs. Another type may have them all.
+# transformers has no SDPA for these.
+UNFUSED_ATTENTION = (
+    *("bloom", "deepseek_v4", "flint", "gemma2", "git", "gpt_neo", "gpt_neox_japanese"),
+    *("gpt_oss", "granite_swa", "granitemoe_swa", "hy_v4", "inkling2_loop_text", "inkling2_text"),
+    *("mimo_v2_flash", "mpt", "openai-gpt", "trocr", "vaultgemma", "xglm"),
+)
+# The estimate is far from their traced peak: `python -m benchmarks.vram --all` finds them.
+_UNLIKE = (
+    *("bailing_hybrid", "doge", "hrm_text", "inkling2_loop_text"),
+    *("kimi_linear", "llama4_text", "longcat_flash", "xlstm"),
+)
+# How many norms a layer has, and whether its queries and keys have theirs. Another type may have them all,
+# and a gate on its attention, which keeps as much as a norm.
 _NORMS = {
     **dict.fromkeys(("cohere", "falcon", "gptj", "phi"), (1, False)),
     **dict.fromkeys(("llama", "mistral", "ministral3", "mixtral", "granite", "smollm3", "phi3"), (2, False)),
@@ -67,7 +72,10 @@ Linear = tuple[int, int]  # the sizes of its input and its output
 @dataclass(frozen=True)
 class Layer:
     linears: tuple[Linear, ...]  # those that LoRA adapts
-    hidden_units: int  # of the feed-forward blocks that one token passes through
+    query_width: int
+    key_width: int  # less than the queries' with grouped-query attention
+    normed: int  # values of one token that pass through its norms
+    hidden_units: int = 0  # of the feed-forward blocks that one token passes through
     experts: int = 0
     expert_units: int = 0
     routes: int = 0  # how many experts one token goes to
@@ -82,16 +90,15 @@ class Architecture:
     width: int
     vocabulary: int
     context: int | None
-    query_width: int
-    key_width: int  # less than the queries' with grouped-query attention
     heads: int
     fused_attention: bool  # without it, every score is held
     window: int | None  # of sliding attention
     gated: bool
     activation: str
-    normed: int  # values of one token that pass through a layer's norms
     layers: tuple[Layer, ...]
     embeddings: int  # weights, with the head's unless they are tied
+    streams: int = 1  # of hidden states from layer to layer; more with hyper-connections
+    layer_inputs: int = 0  # values of one token that go straight to the layers
     vision: int = 0  # weights that are loaded and never used
     stored_size: int = 2  # bytes a weight in its files
 
@@ -127,6 +134,11 @@ class _Config:
     def get(self, key: str) -> Any:
         return next((self.given[one] for one in (key, *_NAMES.get(key, ())) if self.given.get(one)), None)
 
+    def in_layer(self, key: str, number: int) -> Any:
+        """Of a list that has a value for each layer."""
+        each = self.get(key)
+        return each[number] if isinstance(each, list) and number < len(each) else None
+
     def size(self, key: str, default: int | None = None) -> int:
         value = self.get(key) or default
         if not (isinstance(value, int) and 0 <= value < (10**4 if "layers" in key else 10**9)):
@@ -142,12 +154,13 @@ def read(config: Mapping[str, Any]) -> Architecture:
     text = _Config(inner if isinstance(inner, dict) else config)
     width, heads = text.size("hidden_size"), text.size("num_attention_heads")
     vocabulary, context = text.size("vocab_size"), text.size("max_position_embeddings", 0)
-    query, key, attention = _attention(text, width, heads)
     if any(name.startswith(_STATE_SPACE) for name in text.given):
         raise ValueError("it has state-space layers")
-    norms, normed_heads = _NORMS.get(text.kind, (4, True))
+    if text.kind in _UNLIKE:
+        raise ValueError(f"`{text.kind}` is too unlike a plain transformer")
     per_layer = text.size("hidden_size_per_layer_input", 0) * text.size("num_hidden_layers")  # as in Gemma 4
-    per_layer *= text.size("vocab_size_per_layer_input", vocabulary)
+    positions = width * context * (text.kind in _LEARNED_POSITIONS)
+    other_tables = positions + per_layer * text.size("vocab_size_per_layer_input", vocabulary)
     slides = text.given.get("use_sliding_window", True)
     is_tied = text.given.get("tie_word_embeddings", config.get("tie_word_embeddings"))
     tables = (
@@ -159,19 +172,35 @@ def read(config: Mapping[str, Any]) -> Architecture:
         width=width,
         vocabulary=vocabulary,
         context=context or None,
-        query_width=query,
-        key_width=key,
         heads=heads,
-        fused_attention=text.kind not in _UNFUSED_ATTENTION and not text.get("attn_logit_softcapping"),
+        fused_attention=text.kind not in UNFUSED_ATTENTION and not text.get("attn_logit_softcapping"),
         window=(text.size("sliding_window", 0) or None) if slides else None,
         gated=text.kind not in _UNGATED,
         activation=str(text.get("hidden_act") or ""),
-        normed=width * norms + (query + key if normed_heads else 0),
-        layers=tuple(_layer(text, number, attention) for number in range(text.size("num_hidden_layers"))),
-        embeddings=width * (tables * vocabulary + context * (text.kind in _LEARNED_POSITIONS)) + per_layer,
+        layers=tuple(_layer(_own(text, number), number) for number in range(text.size("num_hidden_layers"))),
+        embeddings=width * tables * vocabulary + other_tables,
+        streams=text.size("hc_count", 1),
+        layer_inputs=per_layer,
         vision=_vision(config.get("vision_config")),
         stored_size=2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4,
     )
+
+
+def _own(text: _Config, number: int) -> _Config:
+    """The config with what is different in that layer."""
+    layers, kind = text.size("num_hidden_layers"), text.in_layer("layer_types", number)
+    slides = (kind != "full_attention" if kind else number % 6 < 5) and number < layers - 1
+    own: dict[str, Any] = {}
+    if isinstance(each := text.get("per_layer_config"), dict):
+        for key, one in each.items():
+            own |= one if isinstance(one, dict) and str(key).zfill(4) == f"{number:04}" else {}
+    elif text.get("global_head_dim") and not slides:  # Gemma 4's older form of the same
+        own["head_dim"] = text.get("global_head_dim")
+        if groups := text.get("attention_k_eq_v") and text.get("num_global_key_value_heads"):
+            own["num_key_value_heads"] = groups
+    if text.get("use_double_wide_mlp") and number >= layers - text.size("num_kv_shared_layers", 0):
+        own["intermediate_size"] = 2 * text.size("intermediate_size")
+    return _Config(text.given | own) if own else text
 
 
 def _attention(text: _Config, width: int, heads: int) -> tuple[int, int, tuple[Linear, ...]]:
@@ -189,21 +218,27 @@ def _attention(text: _Config, width: int, heads: int) -> tuple[int, int, tuple[L
     return query, key, (*((width, outer) for outer in outputs), (query, width))
 
 
-def _layer(text: _Config, number: int, attention: tuple[Linear, ...]) -> Layer:
-    kinds, heads = text.get("layer_types"), text.size("linear_num_value_heads", 0)
-    if isinstance(kinds, list) and number < len(kinds):
-        is_linear = kinds[number] == "linear_attention"
+def _layer(text: _Config, number: int) -> Layer:
+    width, (norms, normed_heads) = text.size("hidden_size"), _NORMS.get(text.kind, (5, True))
+    query, key, projections = _attention(text, width, text.size("num_attention_heads"))
+    if (streams := text.size("hc_count", 1)) > 1:
+        norms += 4 * streams  # each block reads a mix of them, and adds to each
+    layer = Layer(projections, query, key, width * norms + (query + key if normed_heads else 0))
+    kind, heads = text.in_layer("layer_types", number), text.size("linear_num_value_heads", 0)
+    if kind:
+        is_linear = kind == "linear_attention"
     else:
         is_linear = (number + 1) % text.size("full_attention_interval", 1) > 0
     if not (heads and is_linear):
-        return _with_feed_forward(text, number, attention)
-    width, head = text.size("hidden_size"), text.size("linear_key_head_dim")
+        return _with_feed_forward(text, number, layer)
+    head = text.size("linear_key_head_dim")
     keys, values = head * text.size("linear_num_key_heads"), heads * text.size("linear_value_head_dim")
     projections = (width, 2 * keys + values), (width, values), (width, heads), (width, heads), (values, width)
-    return replace(_with_feed_forward(text, number, projections), state=head * values, state_width=values)
+    layer = replace(layer, linears=projections, state=head * values, state_width=values)
+    return _with_feed_forward(text, number, layer)
 
 
-def _with_feed_forward(text: _Config, number: int, attention: tuple[Linear, ...]) -> Layer:
+def _with_feed_forward(text: _Config, number: int, layer: Layer) -> Layer:
     width = text.size("hidden_size")
     units, experts = text.size("intermediate_size", 4 * width), text.size("num_experts", 0)
 
@@ -214,13 +249,16 @@ def _with_feed_forward(text: _Config, number: int, attention: tuple[Linear, ...]
 
     dense = text.get("mlp_only_layers")
     is_dense = number < text.size("first_k_dense_replace", 0) or (isinstance(dense, list) and number in dense)
+    is_dense |= text.in_layer("mlp_layer_types", number) == "dense"
     if experts < 2 or is_dense or (number + 1) % text.size("decoder_sparse_step", 1):
-        return Layer((*attention, *block(units)), units)
+        return replace(layer, linears=(*layer.linears, *block(units)), hidden_units=units)
     each, routes = text.size("moe_intermediate_size", units), text.size("num_experts_per_tok", 2)
     shared = text.size("shared_expert_intermediate_size", each * text.size("n_shared_experts", 0))
     shared += units if text.get("enable_moe_block") else 0  # Gemma 4 keeps its dense block beside them
     gate = [(width, 1)] if text.get("shared_expert_intermediate_size") else []
-    return Layer((*attention, *block(shared), *gate), shared + routes * each, experts, each, routes)
+    layer = replace(layer, experts=experts, expert_units=each, routes=routes)
+    linears = (*layer.linears, *block(shared), *gate)
+    return replace(layer, linears=linears, hidden_units=shared + routes * each)
 
 
 def _vision(config: object) -> int:

@@ -14,6 +14,7 @@ _FRAGMENTS = 0.1  # of what is allocated and freed in every step
 _OWN_NORM = ("llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3")
 PACKED = (*_OWN_NORM, "gemma", "gemma3_text", "olmo2", "gpt2", "gpt_neox")
 _CHUNK_VALUES = 2**26
+_FLASH_HEAD = 256  # with larger heads, transformers gives each query a copy of its keys
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,11 @@ def estimate(model: Architecture, recipe: Recipe, gpus: int = 1) -> Estimate:
     )
     if is_full:  # the gradients of the head and of the embeddings, before they are added
         logits += (8 + size) * model.width * model.vocabulary
-    stream = tokens * model.width * (4 if is_full else size)
+    stream = tokens * model.streams * model.width * (4 if is_full else size)
     kept = [step.kept(layer) for layer in model.layers]
     working = max(map(step.working, model.layers))
     held = stream * len(kept) + max(kept) if recipe.gradient_checkpointing else sum(kept)
+    held += tokens * model.layer_inputs * (size + 8)  # with their norm's, in fp32
     activations = held + 4 * stream + max(working - logits, 0)  # the logits are gone by then
     if is_full and gpus == 1 and own_rows == rows:  # in a single pass, gradients come as the rest goes
         optimizer -= min(4 * trained, held + (2 * trained if size == 2 else 0))
@@ -112,12 +114,12 @@ class _Pass:
         if self.is_full and size == 2:
             inputs += size * model.width * 3  # autocast's copy for each projection
         adapters = 0 if self.is_full else size * self.rank * len(layer.linears)
-        each = model.normed * norm_size + block + inputs + adapters + 8 * layer.experts
+        each = layer.normed * norm_size + block + inputs + adapters + 8 * layer.experts
         recomputes = not self.is_full and model.adapts_experts and model.is_known
         experts = 0 if recomputes else self._experts(layer)
         if layer.state:
             return self.tokens * each + experts
-        return self.tokens * (each + size * model.query_width) + self._attention() + experts
+        return self.tokens * (each + size * layer.query_width) + self._attention(layer) + experts
 
     def working(self, layer: Layer) -> int:
         """What its backward pass takes besides, with the parts that the recipe computes again."""
@@ -128,20 +130,21 @@ class _Pass:
             experts += experts + 2 * self.size * model.experts_of(layer)
         units = layer.hidden_units - layer.routes * layer.expert_units
         block = self.tokens * self.size * (2 * units + 2 * model.width)
-        scores = self._scores() if self.size == 4 else 0
-        return max(block, experts, self._linear_attention(layer), scores + self._attention())
+        scores = self._scores(layer) if self.size == 4 else 0
+        return max(block, experts, self._linear_attention(layer), scores + self._attention(layer))
 
-    def _attention(self) -> int:
+    def _attention(self, layer: Layer) -> int:
         model = self.model
         is_masked = not model.fused_attention or (model.window or math.inf) <= self.length
-        keys = model.query_width if is_masked or self._scores() else model.key_width
-        each = 2 * (model.query_width + keys) + (self.length if is_masked else 0)
-        return self.rows * self.length * self.size * each + self._scores()
+        is_repeated = is_masked or self._scores(layer) or layer.query_width > _FLASH_HEAD * model.heads
+        keys = layer.query_width if is_repeated else layer.key_width
+        each = 2 * (layer.query_width + keys) + (self.length if is_masked else 0)
+        return self.rows * self.length * self.size * each + self._scores(layer)
 
-    def _scores(self) -> int:
+    def _scores(self, layer: Layer) -> int:
         """In fp32, no fused kernel takes grouped queries."""
         model = self.model
-        if model.fused_attention and (self.size == 2 or model.key_width == model.query_width):
+        if model.fused_attention and (self.size == 2 or layer.key_width == layer.query_width):
             return 0
         in_fp32 = 0 if model.kind == "gpt_oss" and not self.is_full else 4
         return (
@@ -163,7 +166,7 @@ class _Pass:
 def _sampling(step: _Pass, rows: int) -> int:
     """The cache of all answers, the reading of their prompts, and the logits of their next tokens."""
     model, size, length = step.model, step.size, step.length
-    each = [4 * layer.state or 2 * size * model.key_width * length for layer in model.layers]
+    each = [4 * layer.state or 2 * size * layer.key_width * length for layer in model.layers]
     reading = replace(step, tokens=step.rows * length)  # in an evaluation, no two rows share a prompt
     cache = (rows + step.rows if model.kind in PACKED else rows) * sum(each) + 2 * rows * max(each)
     block = reading.tokens * size * (3 * max(layer.hidden_units for layer in model.layers) + 3 * model.width)

@@ -72,6 +72,8 @@ class RecipeFindings:
             text = (
                 f"about {needed} GB a GPU ({parts}, and a reserve), for {found.rows} x {found.length} tokens"
             )
+            if self.fit.model and not self.fit.model.is_known:
+                text += "; rough, as for any transformer of these sizes"
         else:
             text = f"not estimated: {self.unknown}"
         rows = [("dataset", self.dataset), ("vram", text)]

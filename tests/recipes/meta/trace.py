@@ -43,7 +43,7 @@ def estimated(config, **settings):
 
 def peak(config, offline=False, held_out=1, fault=contextlib.nullcontext, **settings):
     """The most bytes that tensors took at once. Raises UnfitError. `fault` is entered around the run."""
-    template, given = _set_up(), recipe(**settings)
+    template, given = set_up(), recipe(**settings)
 
     import huggingface_hub
     import torch
@@ -81,7 +81,7 @@ def _write_rows(given, context, count):
 
 
 @functools.cache
-def _set_up():
+def set_up():
     """Returns a model's folder that lacks only its config."""
     from tests.recipes.meta import machine
 
