@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := tests/isolated.sh $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+WORKERS := 2
+PYTEST = tests/isolated.sh $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
 # These need root, torch or an emulator. `make test` does not even import them.
 HEAVY := chaos clouds frameworks recipes
 
@@ -21,6 +22,8 @@ test-provider: setup .venv/.dev
 	$(BIN)/python -m tests.tools $(or $(P),$(error name a provider: make test-provider P=aws))
 	$(PYTEST) tests/clouds/$(P) $(ARGS)
 
+# Many slow tests wait for machines, so two workers leave two cores partly idle.
+test-all: WORKERS := 3
 test-all: tools
 	$(PYTEST) $(ARGS)
 
