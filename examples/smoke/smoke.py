@@ -158,7 +158,7 @@ class Smoke:
     def _names(self) -> set[str]:
         """The bucket, the project and whatever else the flags name in the account."""
         flags = " ".join(self.flags) + (f" image={self.image_name}" if "/" in self.image_name else "")
-        named = re.findall(r"storage(?:\.url)?[ =]\w+://([^\s/]+)", flags)
+        named = re.findall(r"storage\S*?[ =]\w+://([^\s/]+)", flags)
         for value in re.findall(r"(?:options\.\S+?|image)=(\S{4,})", flags):
             named += [value, value.rstrip("/").rpartition("/")[2]]
         with contextlib.suppress(DayflyError):

@@ -130,6 +130,7 @@ def test_only_a_setup_that_names_transformers_admits_an_unknown_type(plan):
         ("pip install git+https://example.com/huggingface/transformers", True),
         ("pip install -qU transformers", True),
         ("pip install transformers -Uq", True),
+        ("pip install transformers datasets", False),
         ("pip install -q transformers datasets", False),
         ("pip install -U sentence-transformers", False),
         ("# pip install -U transformers", False),

@@ -28,9 +28,11 @@ def test_it_names_no_secret_and_no_account(evidence, monkeypatch):
 def test_it_leaves_out_what_the_flags_name_but_not_the_region(tmp_path):
     subnet, image = "projects/acme-host/regions/r/subnetworks/acme-net", "registry.example/acme-prod/train:1"
     flags = ["--storage", "s3://acme-data/runs", "--set", "storage.region=us-east-2"]
+    flags += ["--set", "storage.endpoint=https://acme.store.example"]
     run = smoke.module("smoke").Smoke("aws", [*flags, f"--set=options.gcp.subnet={subnet}"], image, tmp_path)
     run.report.private |= run._names()
     run.report.add("it launches", False, f"no {subnet} or {image} for acme-data in us-east-2")
+    run.report.add("it stores", False, "cannot resolve acme.store.example")
     assert "acme" not in run.report.text() and "us-east-2" in run.report.text()
 
 

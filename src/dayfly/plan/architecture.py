@@ -46,7 +46,7 @@ UNFUSED_ATTENTION = (
     *("gpt_oss", "granite_swa", "granitemoe_swa", "hy_v4", "inkling2_loop_text", "inkling2_text"),
     *("mimo_v2_flash", "mpt", "openai-gpt", "trocr", "vaultgemma", "xglm"),
 )
-# The estimate is far from their traced peak: `python -m benchmarks.vram --all` finds them.
+# The estimate is far from their traced peak. `python -m benchmarks.vram --all` traces the other types.
 _UNLIKE = (
     *("bailing_hybrid", "doge", "hrm_text", "inkling2_loop_text"),
     *("kimi_linear", "llama4_text", "longcat_flash", "xlstm"),

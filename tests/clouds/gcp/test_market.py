@@ -158,6 +158,7 @@ def test_a_plan_has_todays_spot_price_or_else_the_catalogs(cloud, viewer, monkey
     def planned():
         return plan.make_plan(load(job({"instance_type": "g2-standard-4"}, market="spot"))).offers[0]
 
+    monkeypatch.setattr(live_cache, "SECONDS", math.inf)
     cloud.market.spot_prices["us-central1", "g2-standard-4"] = "0.61"
     assert (planned().rates["compute"], planned().price_date) == (Decimal("0.61"), today())
     cloud.api.fault("POST", "capacityHistory", 403, {"error": {"code": 403, "message": "no"}}, times=math.inf)
