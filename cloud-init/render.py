@@ -1,4 +1,4 @@
-"""Renders the bootstrap. Users' commands, env and paths never pass through here: they are in the record."""
+"""Renders the bootstrap. A job's commands, env and paths never pass through here: they are in the record."""
 
 import functools
 import json
@@ -32,6 +32,15 @@ class Boot:
 
 
 @dataclass(frozen=True)
+class ScriptBoot:
+    """Takes the place of `Boot` on a machine that has no record, and runs the user's script alone."""
+
+    script: str = field(repr=False)
+    run_id: str
+    life_seconds: int
+
+
+@dataclass(frozen=True)
 class Guest:
     """The provider's part of a startup script."""
 
@@ -51,7 +60,9 @@ class Guest:
     """Set only for a container: the prefixes of its platform's variables, which only guest.sh may see."""
 
 
-def bootstrap(boot: Boot, guest: Guest) -> str:
+def bootstrap(boot: Boot | ScriptBoot, guest: Guest) -> str:
+    if isinstance(boot, ScriptBoot):
+        return template("bootstrap.sh.j2").render(boot=boot, guest=guest, runs_agent=False)
     settings = {
         "storage": boot.storage.model_dump(),
         "access": dict(guest.access),
@@ -69,6 +80,7 @@ def bootstrap(boot: Boot, guest: Guest) -> str:
     return template("bootstrap.sh.j2").render(
         boot=boot,
         guest=guest,
+        runs_agent=True,
         settings=json.dumps(settings),  # one line, so nothing in it can end the here-document around it
         connect=connect,
         downloads={} if guest.python else downloads.settings(),

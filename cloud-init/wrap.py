@@ -51,9 +51,13 @@ def _packed(bootstrap: str) -> str:
     return base64.b64encode(gzip.compress(bootstrap.encode(), mtime=0)).decode()
 
 
+class TooLargeError(UsageError):
+    """The provider would refuse the startup script."""
+
+
 def _within(limit: int, text: str) -> str:
     if len(text) > limit:
-        raise UsageError(
+        raise TooLargeError(
             f"the startup script has {len(text):,} bytes, over the limit of {limit:,}",
             "Shorten the storage address, the machine's credentials or the download settings.",
         )

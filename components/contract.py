@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from dayfly.components.model import BucketRequest, Finding, JobRequest, Options, Terms, Traits
 from dayfly.errors import Refusal, UsageError
 from dayfly.market import catalog
 from dayfly.market.listing import Answer, Listing, Wanted
 from dayfly.market.offer import Offer
-from dayfly.spec.model import Location
+from dayfly.spec.model import JobSpec, Location
 
 if TYPE_CHECKING:
     from dayfly.components.machine import Machine, MachineArgs
+    from dayfly.components.provider_settings import Carried, ProviderSettings
     from dayfly.components.tags import FoundMachine
     from dayfly.plan.attempt_end import MachineStatus
     from dayfly.record.formats import AttemptRequest, Leftover
@@ -71,6 +72,14 @@ class Provider(ABC, Generic[Options]):
     def account(self, offer: Offer) -> dict[str, str]:
         """What a launch adds to `Offer.place`, so that the inventory can tell if it asks another account."""
         return {}
+
+    def carry(self, given: ProviderSettings, spec: JobSpec, rents: bool, stores: bool) -> Carried:
+        """Required with a Pulumi plugin: what a job takes over from the program's own Pulumi provider.
+
+        `rents` and `stores` say whether the job may have a machine here, and whether it has a bucket.
+        It makes no request, and raises UsageError for a setting that teardown could not follow.
+        """
+        raise NotImplementedError
 
     def refusal(self, engine_output: str) -> Refusal | None:
         """Why a Pulumi plugin's create failed, if that makes another offer worth trying.
@@ -137,6 +146,10 @@ class Inventory(ABC):
     def keep(self, request: AttemptRequest, run_id: str) -> None:
         """Tags the attempt's volume to be kept, if it still has one, and names it after the run."""
 
+    def other_accounts(self, storage: Location, launched: Sequence[Offer]) -> list[Offer]:
+        """For `find_all`: offers that lead it to each account which the storage or these launches name."""
+        return []
+
     def ended_at(self, request: AttemptRequest, instance_id: str) -> datetime | None:
         """When a machine's bill ended, for a provider that reports this only in a log. Asked at teardown.
 
@@ -180,6 +193,14 @@ class Storage(ABC):
 
     makes_buckets: ClassVar[bool] = True
     """Whether `dayfly setup` can make a bucket there."""
+
+    def needs_login(self, location: Location) -> bool:
+        """Whether it is this provider's bucket and brings no login of its own. It makes no request."""
+        return False
+
+    def with_login(self, location: Location, options: Mapping[str, Any]) -> Location:
+        """The bucket with the login that the job's `options.NAME` give, if they give one."""
+        return location
 
     @abstractmethod
     def region_of(self, location: Location) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 from obstore.exceptions import PermissionDeniedError
 
 from dayfly.components import store_policy, sts
-from dayfly.components.model import Finding, JobRequest
+from dayfly.components.model import NO_STORAGE, Finding, JobRequest
 from dayfly.errors import DayflyError, StoreError, UsageError
 from dayfly.record import inputs
 from dayfly.record.store import Store
@@ -41,6 +41,8 @@ def from_environment() -> dict[str, str] | None:
 
 def preflight(job: JobRequest[Any]) -> None:
     """Raises UsageError unless a machine could reach the record and the inputs."""
+    if job.storage == NO_STORAGE:
+        return
     try:
         if _tested_grant(job).why_not_narrowed is None:
             Store(job.storage).put(_marker_key(), b"")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from dayfly.errors import DayflyError, UsageError
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from dayfly.record.formats import Input
 
 Options = TypeVar("Options", bound=Section)
+NO_STORAGE = Location(url="/dev/null")
+"""The `storage` of a `TrainingMachine`, which has no record."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Traits:
     """Whether the vendor's terms let dayfly write its prices to the catalog or to a cache."""
     secrets: tuple[str, ...] = ()
     """The variables that hold its keys, which CI must pass on. A cloud with OIDC has none."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """The options that a Pulumi preview need not know, each with a valid value that names nothing.
+
+    `{region}` in it becomes the job's first region.
+    """
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from dayfly.errors import ProviderError
 from dayfly.market.offer import Offer
+
+if TYPE_CHECKING:
+    from dayfly.record.formats import AttemptRequest
 
 INSTALLATION, MACHINE, RUN = "dayfly-installation", "dayfly-machine", "dayfly-run"
 ATTEMPT, DEADLINE, KEEP = "dayfly-attempt", "dayfly-deadline", "dayfly-keep"
@@ -23,6 +27,11 @@ class FoundMachine:
     deadline: datetime
     offer: Offer
     """Enough of it for the inventory to find and remove the machine, with the best rates that are known."""
+
+
+def of_machine(request: "AttemptRequest", installation: str, run_id: str) -> dict[str, str]:
+    deadline = str(int(request.deadline.timestamp()))
+    return dict(zip(ALL, (installation, run_id, str(request.number), request.name, deadline), strict=True))
 
 
 def found_machine(tags: Mapping[str, str], offer: Offer) -> FoundMachine:

@@ -9,6 +9,10 @@ from pydantic import AfterValidator, model_validator
 from dayfly.errors import UsageError
 from dayfly.spec.section import Section
 
+SSH_STAND_INS = {
+    "ssh_public_key": f"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{'A' * 43}",
+    "ssh_cidr": "192.0.2.255/32",
+}
 _MAX_KEY_BYTES = 16_384
 _KEY_ADVICE = "Give the line in a `.pub` file, or that file's full path, like `~/.ssh/id_ed25519.pub`."
 

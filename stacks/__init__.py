@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dayfly.stacks.api import run
+    from dayfly.stacks.job_args import JobArgs
     from dayfly.stacks.training_job import TrainingJob
 
-__all__ = ["TrainingJob", "run"]
-_MODULES = {"run": "api", "TrainingJob": "training_job"}
+__all__ = ["JobArgs", "TrainingJob", "run"]
+_MODULES = {"run": "api", "JobArgs": "job_args", "TrainingJob": "training_job"}
 
 
 def __getattr__(name: str) -> Any:

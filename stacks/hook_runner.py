@@ -43,7 +43,7 @@ def perform(call: Call, stop: threading.Event) -> str | None:
             return "the after_teardown hook did not run: the run has no receipt"
     elif earlier := record.read(hooks.result_key(call.name), HookResult):
         # Pulumi repeats a create that failed, or that it was killed before it could record.
-        again = "It runs once a run: `pulumi destroy` and then `pulumi up` start a new one."
+        again = "It runs once a run. Change the job, or name its `Run` in `pulumi up --replace`."
         return f"{hooks.failure_text(call.name, earlier)}\n{again}" if earlier.problem else None
     else:
         threading.Thread(target=_stop_on_cancel, args=(record, stop), daemon=True).start()

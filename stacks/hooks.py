@@ -109,9 +109,11 @@ def require_approved(record: RunRecord, replaced: Collection[str]) -> None:
             raise UsageError(what, f"Give it yourself, or turn it off with `--set hooks.{name}=true`.")
 
 
-def after_teardown(record: RunRecord, spec: JobSpec, parent: pulumi.Resource) -> list[pulumi.Resource]:
-    """`Run` must depend on it, so that its delete comes last."""
-    return _declare("after_teardown", record, spec, parent, [])
+def after_teardown(
+    record: RunRecord, spec: JobSpec, parent: pulumi.Resource, run_resource: pulumi.Resource
+) -> list[pulumi.Resource]:
+    """`Teardown` must depend on it, so that its delete comes after the receipt."""
+    return _declare("after_teardown", record, spec, parent, [run_resource])
 
 
 def before_launch(

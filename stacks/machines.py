@@ -5,13 +5,13 @@ from typing import Any
 import pulumi
 
 from dayfly.cloud_init.render import Boot
-from dayfly.components import registry
+from dayfly.components import registry, tags
 from dayfly.components.machine import Machine, MachineArgs
 from dayfly.market.offer import Offer
 from dayfly.record.formats import AttemptRequest, node_name
 from dayfly.record.run_record import RunRecord
 from dayfly.spec.model import JobSpec
-from dayfly.stacks.attempts.begin import machine_name, tags_of
+from dayfly.stacks.attempts.begin import machine_name
 from dayfly.stacks.prepare.providers import job_request
 from dayfly.stacks.resources import Outcome
 
@@ -27,8 +27,10 @@ def machine_and_outcome(
     secrets_key: pulumi.Input[str],
     opts: pulumi.ResourceOptions,
     kept: AttemptRequest | None = None,
+    offline: bool = False,
+    stand_ins: tuple[str, ...] = (),
 ) -> tuple[Machine, Outcome]:
-    provider = registry.provider(offer.provider)
+    provider, installation = registry.provider(offer.provider), record.store.installation
     whole = request_json.apply(AttemptRequest.model_validate_json)
 
     def declare(node: int, first: Machine | None) -> Machine:
@@ -42,18 +44,22 @@ def machine_and_outcome(
         return provider.machine(
             MachineArgs(
                 name=node_name(machine_name(record, attempt_id), node),
-                job=job_request(spec, offer.provider),
+                job=job_request(spec, offer.provider, offline=offline),
                 offer=offer.each,
                 record=record.store.location / record.key(""),
                 address=record.address,
                 request=request,
-                tags=request.apply(lambda known: tags_of(record, known)),
+                tags=request.apply(
+                    lambda known: spec.tags | tags.of_machine(known, installation, record.run_id)
+                ),
                 boot=pulumi.Output.all(request, agent_sha256, secrets_key).apply(boot),
                 opts=opts.merge(pulumi.ResourceOptions(depends_on=[first])) if first else opts,
                 kept=kept,
                 nodes=offer.nodes,
                 node=node,
                 first=first,
+                label=f"{record.run_id}-{attempt_id}" + (f"-node-{node}" if node else ""),
+                stand_ins=stand_ins,
             )
         )
 

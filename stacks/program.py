@@ -3,19 +3,43 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import pulumi
 
 from dayfly.components import registry
-from dayfly.components.machine import record_at
+from dayfly.components.deferred import later, unknown
+from dayfly.components.machine import plain_errors, record_at
 from dayfly.components.model import BucketRequest
 from dayfly.record.formats import Receipt
+from dayfly.record.run_record import RunRecord
 from dayfly.stacks import machines
+from dayfly.stacks.resources import Run, RunRequest
+from dayfly.stacks.run_children import COMPONENT, RunChildren
 from dayfly.stacks.training_job import TrainingJob
 
 
+class ManagedJob(pulumi.ComponentResource):
+    """The job in a stack that dayfly drives. Its record is open, and the command's loop follows it."""
+
+    def __init__(self, record: RunRecord) -> None:
+        super().__init__(COMPONENT, "job")
+        with plain_errors():
+            request = RunRequest.model_validate(record.run, from_attributes=True).model_dump_json()
+            run = Run("job", record.address | {"request": request}, pulumi.ResourceOptions(parent=self))
+            children = RunChildren(self, run, record)
+            _, decision = children.decide()
+            children.declare(decision)
+
+        async def concluded() -> dict[str, Any]:
+            return (await children.conclude(decision, wait=False)).model_dump(mode="json")
+
+        self.receipt = unknown() if pulumi.runtime.is_dry_run() else later(concluded())
+        self.register_outputs({"status": self.receipt["status"]})
+
+
 def from_config() -> None:
-    """For plain Pulumi: `job`, `policy` (relative to Pulumi.yaml), `wait`, `allow_unattended`, `set`."""
+    """For plain Pulumi: `job`, `policy` (relative to Pulumi.yaml), and the other arguments."""
     config = pulumi.Config()
     project = next(folder for folder in (Path.cwd(), *Path.cwd().parents) if any(folder.glob("Pulumi.y*ml")))
     os.chdir(project)  # with `main` set, Pulumi starts the program below it
@@ -23,10 +47,13 @@ def from_config() -> None:
         "job",
         config.require("job"),
         overrides=config.get_object("set"),
+        secrets=config.get_secret_object("secrets"),
         policy=config.get("policy"),
         run_name=pulumi.get_stack(),
         wait=config.get_bool("wait") is not False,
+        require_success=bool(config.get_bool("require_success")),
         allow_unattended=bool(config.get_bool("allow_unattended")),
+        opts=pulumi.ResourceOptions(ignore_changes=config.get_object("ignore_changes")),
     )
     _export(job)
 
@@ -39,9 +66,9 @@ def from_request(file: str) -> None:
     elif "recovery" in request:
         machines.recovery(record_at(request))
     else:
-        _export(TrainingJob("job", record_at(request), wait=False))
+        _export(ManagedJob(record_at(request)))
 
 
-def _export(job: TrainingJob) -> None:
+def _export(job: TrainingJob | ManagedJob) -> None:
     for key in Receipt.model_fields:
         pulumi.export(key, job.receipt[key])

@@ -5,6 +5,8 @@ Stored state names the provider classes by import path: they must stay here, und
 
 import contextlib
 import json
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import pulumi
@@ -16,12 +18,14 @@ from dayfly.errors import DayflyError, RecordError, StillBillingError, UsageErro
 from dayfly.market.offer import Offer
 from dayfly.plan.attempt_end import machine_of
 from dayfly.plan.decide import Launch, after_ends
-from dayfly.record import job_secrets, launches
+from dayfly.record import job_secrets, launches, run_ids
 from dayfly.record.formats import AttemptRequest, MachineInfo, Owner
 from dayfly.record.run_record import CLOSED, DECLARED, MACHINE, RUN, RunRecord, attempt_key
+from dayfly.record.store import Store
 from dayfly.spec import env_secrets
 from dayfly.spec.model import JobSpec
 from dayfly.spec.policy import Policy
+from dayfly.stacks import changes, hooks
 from dayfly.stacks.attempts import by_tags, status, teardown
 from dayfly.stacks.attempts.begin import begin_attempt
 from dayfly.stacks.attempts.end import end_attempt
@@ -41,27 +45,34 @@ class RunRequest(BaseModel):
 
 
 class Run(dynamic.Resource, module="dayfly", name="Run"):
+    """With a record's address among its inputs, it holds that run. Otherwise it opens one, for its `job`."""
+
+    storage: pulumi.Output[str]
+    run_id: pulumi.Output[str]
+    job: pulumi.Output[dict[str, str] | None]
     key: pulumi.Output[str]
     agent_sha256: pulumi.Output[str]
 
     def __init__(
         self,
         name: str,
-        record: RunRecord,
-        request: RunRequest,
+        inputs: Mapping[str, Any],
         opts: pulumi.ResourceOptions,
         typed_secrets: dict[str, str] | None = None,
     ) -> None:
-        props: dict[str, Any] = {
-            **record.address,
-            "request": request.model_dump_json(),
-            "key": None,
-            "agent_sha256": None,
-        }
+        props = dict.fromkeys(("storage", "run_id", "job", "key", "agent_sha256")) | dict(inputs)
         if typed_secrets:
             props["typed_secrets"] = pulumi.Output.secret(json.dumps(typed_secrets))
-        secret_key = pulumi.ResourceOptions(additional_secret_outputs=["key"])
-        super().__init__(RunProvider(), name, props, opts.merge(secret_key))
+        # A run ends before the next begins. What it made stays in its record.
+        own = pulumi.ResourceOptions(additional_secret_outputs=["key"], delete_before_replace=True)
+        super().__init__(RunProvider(), name, props, opts.merge(own))
+
+
+class Teardown(dynamic.Resource, module="dayfly", name="Teardown"):
+    """Does the work of `Run`'s delete ahead of it, so that a hook in between gets the receipt."""
+
+    def __init__(self, record: RunRecord, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(TeardownProvider(), record.run_id, record.address, opts)
 
 
 class Attempt(dynamic.Resource, module="dayfly", name="Attempt"):
@@ -84,49 +95,86 @@ class Outcome(dynamic.Resource, module="dayfly", name="Outcome"):
 
 
 class RunProvider(FixedProvider):
+    def check(self, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.CheckResult:
+        # The engine passes no old inputs for a create or a replacement, and asks before it deletes anything.
+        problems = [news["problem"]] if "problem" in news and not _olds else []
+        return dynamic.CheckResult(news, [dynamic.CheckFailure("", problem) for problem in problems])
+
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        record, request = record_at(props), RunRequest.model_validate_json(props["request"])
+        request = RunRequest.model_validate_json(props["request"])
+        record = record_at(props) if "run_id" in props else _record_for(request)
         typed = job_secrets.handed_to_engine(record) | json.loads(props.get("typed_secrets", "{}"))
         spec = env_secrets.with_values(
             request.spec, {n: v for n, v in typed.items() if n in request.spec.secrets}
         )
         values = job_secrets.from_environment(spec.secrets)
-        if requested_attempts(record):
-            raise UsageError(
-                f"the run `{record.run_id}` was launched by a stack of this name on another backend",
-                "Use that backend, or choose another stack name.",
-            )
+        _require_unlaunched(record)
+        if not request.owner.managed:
+            hooks.approve(record, spec)
         if not is_uploaded(record):
             Contents(spec).with_rules(request.policies, request.allow_unattended).upload(
                 record, request.owner, request.offers
             )
         outputs = {"key": job_secrets.encrypt(record, values), "agent_sha256": record.run.agent.sha256}
-        return dynamic.CreateResult(record.url, record.address | outputs)
+        return dynamic.CreateResult(record.url, {"job": props.get("job"), **record.address, **outputs})
 
     def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
-        # A replacement would start the new machine before it stops the old one.
-        old = record_at(_olds)
-        if old.url != record_at(_news).url or not old.has(RUN):
-            raise UsageError(f"this stack still holds the run at {old.url}", "Run `pulumi destroy` first.")
-        return dynamic.DiffResult(changes=False)
+        if "run_id" in _news:
+            return dynamic.DiffResult(changes=False)
+        record, job = record_at(_olds), _news.get("job") or {}
+        if record.has(RUN):
+            changed = changes.changed_keys(record, _olds.get("job"), _news)
+            replaces = bool(changed) and changes.is_replaceable(record)
+        else:  # the program says that it is gone. Under its id, a new run would find the old one's resources
+            replaces = bool(job) and not re.fullmatch(rf"{re.escape(job['run_name'])}(-\d+)?", record.run_id)
+        return dynamic.DiffResult(replaces, ["job"] if replaces else None, delete_before_replace=True)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        record = record_at(_props)
-        if record.has(CLOSED):
-            return
-        clock, is_usable = Clock().set_by(record), True
-        try:
-            launches.require_intact(record)
-        except RecordError:
-            leftovers, is_usable = teardown.remove_by_tags(record, clock, Reporter())
-        if is_usable:
-            teardown.cancel_if_unfinished(record, clock)
-            leftovers = list(teardown.remove_all_machines(record, clock, Reporter()).leftovers)
-        if leftovers:
-            listed = "; ".join(f"{item.kind} {item.id} ({item.why})" for item in leftovers)
-            raise StillBillingError(f"not removed: {listed}", f"See `dayfly destroy {record.run_id} --help`.")
-        if is_usable:
-            teardown.close(record)
+        _release(record_at(_props))
+
+
+class TeardownProvider(FixedProvider):
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props["run_id"], record_at(props).address)
+
+    def delete(self, _id: str, _props: dict[str, Any]) -> None:
+        _release(record_at(_props))
+
+
+def _record_for(request: RunRequest) -> RunRecord:
+    assert request.spec.storage
+    store, name = Store(request.spec.storage), request.owner.name
+    if (record := run_ids.open_run(store, name)) and record.run.owner == request.owner:
+        _require_unlaunched(record)
+        _release(record)  # an interrupted create opened it, perhaps with other code
+    return run_ids.next_run(store, name)
+
+
+def _require_unlaunched(record: RunRecord) -> None:
+    if requested_attempts(record):
+        raise UsageError(
+            f"the run `{record.run_id}` was launched by a stack of this name on another backend",
+            "Use that backend, or choose another stack name.",
+        )
+
+
+def _release(record: RunRecord) -> None:
+    """Ends the run, removes all that it has rented, and closes its record."""
+    if record.has(CLOSED):
+        return
+    clock, is_usable = Clock().set_by(record), True
+    try:
+        launches.require_intact(record)
+    except RecordError:
+        leftovers, is_usable = teardown.remove_by_tags(record, clock, Reporter())
+    if is_usable:
+        teardown.cancel_if_unfinished(record, clock)
+        leftovers = list(teardown.remove_all_machines(record, clock, Reporter()).leftovers)
+    if leftovers:
+        listed = "; ".join(f"{item.kind} {item.id} ({item.why})" for item in leftovers)
+        raise StillBillingError(f"not removed: {listed}", f"See `dayfly destroy {record.run_id} --help`.")
+    if is_usable:
+        teardown.close(record)
 
 
 class AttemptProvider(FixedProvider):

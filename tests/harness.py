@@ -14,11 +14,12 @@ from dayfly.plan.receipt import current_receipt
 from dayfly.record import formats
 from dayfly.record.logs import LogReader
 from dayfly.spec.load import load
-from dayfly.stacks import TrainingJob, machines
+from dayfly.stacks import machines
 from dayfly.stacks.commands.reap import reap
 from dayfly.stacks.commands.recover import Recovery
 from dayfly.stacks.engine.driver import PulumiFailure
 from dayfly.stacks.prepare import plan
+from dayfly.stacks.program import ManagedJob
 from dayfly.stacks.reporter import Reporter
 from dayfly.stacks.runs import start
 from dayfly.stacks.runs.loop import Lifecycle
@@ -37,7 +38,7 @@ class InProcess:
         self.record, self.stack = record, Stack(*plugins, name=record.run_id, config=config)
 
     def program(self):
-        pulumi.export("receipt", TrainingJob("job", self.record, wait=False).receipt)
+        pulumi.export("receipt", ManagedJob(self.record).receipt)
 
     def up(self):
         self._as_engine(lambda: self.stack.up(self.program))

@@ -1,1 +1,12 @@
 """Amazon EC2, through pulumi-aws."""
+
+from typing import TYPE_CHECKING
+
+from dayfly.components.public import lazily
+
+__all__ = ["TrainingMachine", "TrainingMachineArgs"]
+
+if TYPE_CHECKING:
+    from dayfly.stacks.standalone.training_machine import TrainingMachine, TrainingMachineArgs
+else:
+    __getattr__ = lazily(__name__)

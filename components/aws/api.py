@@ -2,10 +2,14 @@
 
 import functools
 import os
-import threading
+from dataclasses import dataclass
 from typing import Any
 
+from dayfly.components.aws.options import LOGIN
 from dayfly.errors import ProviderError, Refusal, UsageError, install_hint
+from dayfly.market.offer import Offer
+from dayfly.record import aws_session
+from dayfly.spec.aws_login import AwsLogin
 
 Item = dict[str, Any]
 _LOGIN = (
@@ -55,7 +59,26 @@ REFUSALS: dict[str, Refusal] = {
     **dict.fromkeys(BAD_LOGIN, "credentials_rejected"),
 }
 DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
-_making_client = threading.Lock()  # clients are thread-safe; sessions are not
+
+
+@dataclass(frozen=True)
+class Region:
+    """A region, as one login reaches it."""
+
+    name: str
+    login: AwsLogin | None
+    """None for the one in the environment."""
+
+    @classmethod
+    def of(cls, offer: Offer) -> "Region":
+        named = offer.place.get(LOGIN)
+        try:
+            return cls(offer.region, AwsLogin.model_validate_json(named) if named else None)
+        except ValueError:
+            raise ProviderError("the AWS login in this run's record cannot be read") from None
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class AwsError(ProviderError):
@@ -67,8 +90,8 @@ class AwsError(ProviderError):
         return self.vendor_code in BUSY
 
 
-def call(service: str, region: str, operation: str, **params: Any) -> Any:
-    """The answer, with all its pages."""
+def call(service: str, region: Region | str, operation: str, **params: Any) -> Any:
+    """The answer, with all its pages. A region's plain name goes with the login in the environment."""
     try:
         from botocore.exceptions import (
             BotoCoreError,
@@ -81,10 +104,13 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
     except ImportError:
         install = install_hint("aws")
         raise AwsError("talking to AWS needs boto3", install, code="credentials_rejected") from None
-    failed = f"{service} {operation} in {region} failed"
+    region = region if isinstance(region, Region) else Region(region, None)
+    failed, log_in = f"{service} {operation} in {region} failed", _LOGIN
+    if region.login:
+        failed, log_in = f"{failed} with {region.login}", aws_session.ADVICE
     try:
-        with _making_client:
-            client = _client(service, region, _login_settings())
+        with aws_session.LOCK:
+            client = _client(service, region, aws_session.environment())
         if client.can_paginate(operation):
             # Paging would turn an answer without the list into an empty list.
             pages = client.get_paginator(operation).paginate(**params)
@@ -93,8 +119,10 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
     except ClientError as error:
         code, message = (error.response.get("Error", {}).get(field) or "" for field in ("Code", "Message"))
         why = f"{code}: {message.partition('Encoded authorization')[0].strip()}".rstrip(": ")
+        if error.operation_name == "AssumeRole" and code not in BUSY:
+            raise AwsError(f"{failed}: {why}", log_in, code="credentials_rejected") from None
         hint = "Grant the rights that docs/providers/aws.md lists." if code in DENIED else None
-        hint = _LOGIN if code in BAD_LOGIN else hint
+        hint = log_in if code in BAD_LOGIN else hint
     except (ConnectionError, HTTPClientError) as error:
         code, why, hint = "", str(error), "Check the network."
     except (ResponseParserError, KeyError):
@@ -103,13 +131,13 @@ def call(service: str, region: str, operation: str, **params: Any) -> Any:
         what = f"{failed}: this profile's login needs awscrt"
         raise AwsError(what, install_hint("aws"), code="credentials_rejected") from None
     except BotoCoreError as error:  # the rest is about finding credentials
-        raise AwsError(f"{failed}: {error}", _LOGIN, code="credentials_rejected") from None
+        raise AwsError(f"{failed}: {error}", log_in, code="credentials_rejected") from None
     failure = AwsError(f"{failed}: {why}", hint, code=REFUSALS.get(code))
     failure.vendor_code = code
     raise failure
 
 
-def remove(service: str, region: str, operation: str, **params: Any) -> None:
+def remove(service: str, region: Region, operation: str, **params: Any) -> None:
     """Makes a call that deletes something. It is no error if that is gone already."""
     try:
         call(service, region, operation, **params)
@@ -118,7 +146,7 @@ def remove(service: str, region: str, operation: str, **params: Any) -> None:
             raise
 
 
-def tagged(region: str, operation: str, key: str, tag: str, value: str) -> list[Item]:
+def tagged(region: Region, operation: str, key: str, tag: str, value: str) -> list[Item]:
     ours = [{"Name": f"tag:{tag}", "Values": [value]}]
     found: list[Item] | None = call("ec2", region, operation, Filters=ours).get(key)
     if found is None:
@@ -126,12 +154,12 @@ def tagged(region: str, operation: str, key: str, tag: str, value: str) -> list[
     return found
 
 
-def instances(region: str, tag: str, value: str) -> list[Item]:
+def instances(region: Region, tag: str, value: str) -> list[Item]:
     groups = tagged(region, "describe_instances", "Reservations", tag, value)
     return [one for group in groups for one in group["Instances"]]
 
 
-def volumes(region: str, tag: str, value: str) -> list[Item]:
+def volumes(region: Region, tag: str, value: str) -> list[Item]:
     found = tagged(region, "describe_volumes", "Volumes", tag, value)
     return [volume for volume in found if volume["State"] not in ("deleting", "deleted")]
 
@@ -141,11 +169,17 @@ def tags(item: Item) -> dict[str, str]:
 
 
 def ec2_url(region: str) -> str:
-    with _making_client:
-        return str(_client("ec2", region, _login_settings()).meta.endpoint_url)
+    from botocore import UNSIGNED
+    from botocore.config import Config
+
+    with aws_session.LOCK:  # unsigned, so that it looks for no login
+        client = aws_session.session(None).create_client(
+            "ec2", region, config=Config(signature_version=UNSIGNED)
+        )
+    return str(client.meta.endpoint_url)
 
 
-def caller(region: str) -> str:
+def caller(region: Region) -> str:
     """The ARN that the credentials belong to."""
     try:
         return str(call("sts", region, "get_caller_identity")["Arn"])
@@ -153,7 +187,7 @@ def caller(region: str) -> str:
         raise UsageError(f"cannot log in to AWS: {error.what}", error.hint) from None
 
 
-def account(region: str | None = None) -> str:
+def account(region: Region | None = None) -> str:
     """The id of the credentials' account. Only a missing or wrong login is a UsageError."""
     try:
         return str(call("sts", region or default_region(), "get_caller_identity")["Account"])
@@ -169,15 +203,15 @@ def has_credentials() -> bool:
     except ImportError:
         return False
     try:
-        with _making_client:
-            return _session(_login_settings()).get_credentials() is not None
+        with aws_session.LOCK:
+            return aws_session.session(None).get_credentials() is not None
     except BotoCoreError:  # such as half a key, or an unknown profile: the first call will say so
         return True
 
 
 def default_region() -> str:
     try:
-        configured = _session(_login_settings()).get_config_variable("region")
+        configured = aws_session.session(None).get_config_variable("region")
     except Exception:  # the first call says what is wrong with the installation or the profile
         configured = None
     return os.environ.get("AWS_REGION") or configured or "us-east-1"
@@ -187,32 +221,11 @@ def _gathered(pages: Any, key: str) -> list[Any]:
     return [item for page in pages for item in page[key]]
 
 
-def _login_settings() -> frozenset[tuple[str, str]]:
-    return frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
-
-
-@functools.lru_cache(maxsize=32)
-def _client(service: str, region: str, settings: frozenset[tuple[str, str]]) -> Any:
+@functools.lru_cache(maxsize=64)
+def _client(service: str, region: Region, _environment: aws_session.Environment) -> Any:
     from botocore.config import Config
 
     # Callers try again for as long as it makes sense to them.
     retries = {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS") or 3)}
     config = Config(connect_timeout=10, read_timeout=30, retries=retries)
-    return _session(settings).create_client(service, region, config=config)
-
-
-@functools.lru_cache(maxsize=1)
-def _session(settings: frozenset[tuple[str, str]]) -> Any:
-    """A session reads the environment once, so a new one follows any change to it."""
-    import botocore.session
-
-    session = botocore.session.Session()
-    session.register_component("data_loader", _loader())
-    return session
-
-
-@functools.cache
-def _loader() -> Any:
-    import botocore.loaders
-
-    return botocore.loaders.create_loader()
+    return aws_session.session(region.login).create_client(service, region.name, config=config)

@@ -34,12 +34,13 @@ _GRANT = "Attach the policy in docs/providers/aws.md."
 def preflight(job: JobRequest[AwsOptions], offer: Offer) -> None:
     if not access.is_s3(job.storage):
         machine_keys.preflight(job)
+    region = api.Region.of(offer)
     try:
-        api.account(offer.region)
+        api.account(region)
         # A launch that could not be followed could not be seen to end either.
-        api.instances(offer.region, MACHINE, "dayfly-check")
-        api.volumes(offer.region, MACHINE, "dayfly-check")
-        placement.require_network(job.options, offer.region)
+        api.instances(region, MACHINE, "dayfly-check")
+        api.volumes(region, MACHINE, "dayfly-check")
+        placement.require_network(job.options, region)
         placement.resolve(job.options, offer)
     except ProviderError as error:
         if not (isinstance(error, api.AwsError) and error.is_busy):  # the launch can wait, or go elsewhere
@@ -47,7 +48,7 @@ def preflight(job: JobRequest[AwsOptions], offer: Offer) -> None:
 
 
 def findings(job: JobRequest[AwsOptions] | None, offer: Offer | None) -> list[Finding]:
-    region = offer.region if offer else api.default_region()
+    region = api.Region(offer.region if offer else api.default_region(), job.options.login if job else None)
     try:
         caller = api.caller(region)
     except UsageError as error:
@@ -74,12 +75,12 @@ def _asked(topic: str, ask: Callable[[], Finding]) -> Finding:
         return Finding(topic, None if unknown else False, error.what, error.hint)
 
 
-def _network(region: str) -> Finding:
+def _network(region: api.Region) -> Finding:
     placement.require_network(AwsOptions(), region)
     return Finding("network", True, f"{region} has a default VPC")
 
 
-def _rights(caller: str, region: str) -> Finding:
+def _rights(caller: str, region: api.Region) -> Finding:
     account, who = caller.split(":", 5)[4:]
     if who == "root":
         return Finding("rights", True, "the root user has all rights")
@@ -89,7 +90,7 @@ def _rights(caller: str, region: str) -> Finding:
         {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": "string"}
         for key, value in {
             f"aws:ResourceTag/{MACHINE}": "dayfly-check",
-            "aws:RequestedRegion": region,
+            "aws:RequestedRegion": region.name,
             "iam:PassedToService": "ec2.amazonaws.com",
         }.items()
     ]
@@ -126,14 +127,14 @@ def _dry_run(job: JobRequest[AwsOptions], offer: Offer) -> Finding:
     }
     try:
         given = {name: value for name, value in request.items() if value}
-        api.call("ec2", offer.region, "run_instances", DryRun=True, MinCount=1, MaxCount=1, **given)
+        api.call("ec2", api.Region.of(offer), "run_instances", DryRun=True, MinCount=1, MaxCount=1, **given)
     except api.AwsError as error:
         if error.vendor_code != "DryRunOperation":
             raise
     return Finding("launch", True, f"EC2 accepts a dry run of {image}; it does not tell whether it has stock")
 
 
-def _quota(region: str, family: str, market: Market, needed: int | None = None) -> Finding:
+def _quota(region: api.Region, family: str, market: Market, needed: int | None = None) -> Finding:
     code = _QUOTAS[family, market]
     answer = api.call("service-quotas", region, "get_service_quota", ServiceCode="ec2", QuotaCode=code)
     limit, used = int(answer["Quota"]["Value"]), _vcpus_in_use(region, family, market) if needed else 0
@@ -151,7 +152,7 @@ def _quota(region: str, family: str, market: Market, needed: int | None = None) 
     return Finding("quota", False, detail, remedy)
 
 
-def _vcpus_in_use(region: str, family: str, market: Market) -> int:
+def _vcpus_in_use(region: api.Region, family: str, market: Market) -> int:
     vcpus = {row.instance_type: row.vcpus for row in catalog.listings("aws")}
     running = [{"Name": "instance-state-name", "Values": ["pending", "running"]}]
     return sum(

@@ -10,17 +10,20 @@ from decimal import Decimal
 from typing import Literal
 
 from dayfly.components import pricing, tags
-from dayfly.components.aws import api, offers
+from dayfly.components.aws import access, api, offers
 from dayfly.components.aws import volume as gp3
-from dayfly.components.aws.api import Item
+from dayfly.components.aws.api import Item, Region
 from dayfly.components.aws.market import REGIONS, spot_in
+from dayfly.components.aws.options import LOGIN, place_of
 from dayfly.components.contract import Inventory
 from dayfly.components.tags import DEADLINE, KEEP, MACHINE, SAVING, FoundMachine
-from dayfly.errors import ProviderError
+from dayfly.errors import ProviderError, UsageError
 from dayfly.market.offer import Market, Offer
 from dayfly.plan.attempt_end import MachineStatus
 from dayfly.record.formats import AttemptRequest, attempt_name
 from dayfly.retry import retry
+from dayfly.spec.aws_login import AwsLogin
+from dayfly.spec.model import Location
 
 _LIVELIEST_FIRST = ("running", "pending", "stopping", "stopped", "shutting-down", "terminated")
 _LEAVING = ("shutting-down", "terminated")
@@ -83,7 +86,7 @@ class AwsInventory(Inventory):
         )
 
     def remove(self, request: AttemptRequest, discard: bool = False) -> None:
-        region, instances, volumes = request.offer.region, _instances(request), _volumes(request)
+        region, instances, volumes = Region.of(request.offer), _instances(request), _volumes(request)
         to_keep = [v for v in volumes if KEEP in api.tags(v) or v["VolumeId"] in self._just_kept]
         doomed = [volume for volume in volumes if discard or volume not in to_keep]
         _spare(request, [] if discard else to_keep, instances)
@@ -106,7 +109,7 @@ class AwsInventory(Inventory):
         ids = [volume["VolumeId"] for volume in volumes]
         ids += [instance["InstanceId"] for instance in instances if _status(instance) not in _LEAVING]
         tags = [{"Key": KEEP, "Value": "yes"}, {"Key": "Name", "Value": run_id}]
-        api.call("ec2", request.offer.region, "create_tags", Resources=ids, Tags=tags)
+        api.call("ec2", Region.of(request.offer), "create_tags", Resources=ids, Tags=tags)
         self._just_kept.update(ids)
         _spare(request, _volumes(request), instances)
 
@@ -117,20 +120,29 @@ class AwsInventory(Inventory):
                 return datetime.fromtimestamp(int(times[-1]), UTC) if times else None
         return None
 
+    def other_accounts(self, storage: Location, launched: Sequence[Offer]) -> list[Offer]:
+        named = [offer for offer in launched if LOGIN in offer.place]
+        if storage.login and access.is_s3(storage):
+            place = place_of(storage.login)
+            named.append(Offer(provider="aws", region="", instance_type="", rates={}, place=place))
+        return named
+
     def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
-        account = api.account()
-        used = {offer.region for offer in known}
-        regions = sorted({*REGIONS, *used})
-        with ThreadPoolExecutor() as pool:
-            asked = {region: pool.submit(_in_region, installation, account, region) for region in regions}
-        # An organization may close regions, and then nothing was launched there.
-        closed = {
-            region
-            for region, answer in asked.items()
-            if isinstance(error := answer.exception(), api.AwsError) and error.vendor_code in api.DENIED
-        }
-        skipped = set() if closed == set(asked) else closed - used
-        return [one for region, answer in asked.items() if region not in skipped for one in answer.result()]
+        used: dict[AwsLogin | None, set[str]] = {}
+        for region in map(Region.of, known):
+            used.setdefault(region.login, set()).update(filter(None, [region.name]))
+        found = [one for login in used for one in _in_account(installation, login, used[login])]
+        if None not in used:
+            try:
+                found += _in_account(installation, None, set())
+            except (UsageError, api.AwsError) as error:
+                # Beside a named login, the one in the environment may be absent, or only assume roles.
+                if not used or (isinstance(error, api.AwsError) and error.vendor_code not in api.DENIED):
+                    raise
+        distinct: dict[tuple[str, str, str], FoundMachine] = {}
+        for one in found:  # two logins may lead to one account
+            distinct.setdefault((one.offer.place["account"], one.offer.region, one.name), one)
+        return list(distinct.values())
 
     def remove_free_resources(self, request: AttemptRequest) -> None:
         if any(_status(instance) != "terminated" for instance in _instances(request)):
@@ -138,7 +150,7 @@ class AwsInventory(Inventory):
         try:
             _remove_role(request)
         finally:
-            region, first = request.offer.region, attempt_name(request.name)
+            region, first = Region.of(request.offer), attempt_name(request.name)
             keys = functools.partial(
                 api.tagged, region, "describe_key_pairs", "KeyPairs", MACHINE, request.name
             )
@@ -148,7 +160,7 @@ class AwsInventory(Inventory):
                 _remove_group(region, group["GroupId"], first)
 
 
-def _delete(region: str, operation: str, listed: Callable[[], list[Item]], **id: str) -> None:
+def _delete(region: Region, operation: str, listed: Callable[[], list[Item]], **id: str) -> None:
     """What another command has just deleted has no tags, so a right that needs our tag is refused."""
     try:
         api.remove("ec2", region, operation, **id)
@@ -157,7 +169,7 @@ def _delete(region: str, operation: str, listed: Callable[[], list[Item]], **id:
             raise
 
 
-def _groups(region: str, name: str) -> list[Item]:
+def _groups(region: Region, name: str) -> list[Item]:
     return api.tagged(region, "describe_security_groups", "SecurityGroups", MACHINE, name)
 
 
@@ -165,7 +177,7 @@ def _spot_rates(request: AttemptRequest, instance: Item) -> dict[str, Decimal] |
     """The price of its zone at its launch. If EC2 does not tell, the receipt has the quote."""
     if instance.get("InstanceLifecycle") != "spot":
         return None
-    where = request.offer.region, instance["Placement"]["AvailabilityZone"], instance["InstanceType"]
+    where = Region.of(request.offer), instance["Placement"]["AvailabilityZone"], instance["InstanceType"]
     try:
         usd = _spot_usd(instance["InstanceId"], *where, instance["LaunchTime"])
     except (ProviderError, ArithmeticError, ValueError):
@@ -174,7 +186,7 @@ def _spot_rates(request: AttemptRequest, instance: Item) -> dict[str, Decimal] |
 
 
 @functools.lru_cache(maxsize=256)
-def _spot_usd(_instance_id: str, region: str, zone: str, type: str, at: datetime) -> Decimal | None:
+def _spot_usd(_instance_id: str, region: Region, zone: str, type: str, at: datetime) -> Decimal | None:
     return spot_in(region, [type], at).get(type, {}).get(zone)
 
 
@@ -190,12 +202,12 @@ def _spare(request: AttemptRequest, volumes: list[Item], instances: list[Item]) 
     for attachment in filter(None, (_dies_with(volume, staying) for volume in volumes)):
         mapping = {"DeviceName": attachment["Device"], "Ebs": {"DeleteOnTermination": False}}
         change = {"InstanceId": attachment["InstanceId"], "BlockDeviceMappings": [mapping]}
-        api.call("ec2", request.offer.region, "modify_instance_attribute", **change)
+        api.call("ec2", Region.of(request.offer), "modify_instance_attribute", **change)
 
 
 def _remove_role(request: AttemptRequest) -> None:
     """IAM cannot be searched by tag, but these have the attempt's name."""
-    region = request.offer.region
+    region = Region.of(request.offer)
     profile, role = {"InstanceProfileName": request.name}, {"RoleName": request.name}
     api.remove("iam", region, "remove_role_from_instance_profile", **profile, **role)
     api.remove("iam", region, "delete_instance_profile", **profile)
@@ -203,7 +215,7 @@ def _remove_role(request: AttemptRequest) -> None:
     api.remove("iam", region, "delete_role", **role)
 
 
-def _remove_group(region: str, id: str, first: str) -> None:
+def _remove_group(region: Region, id: str, first: str) -> None:
     """The nodes share a security group, so the last one to go removes it."""
 
     def is_in_use(error: api.AwsError) -> bool:
@@ -222,7 +234,7 @@ def _remove_group(region: str, id: str, first: str) -> None:
 
 
 def _instances(request: AttemptRequest) -> list[Item]:
-    found = api.instances(request.offer.region, MACHINE, request.name)
+    found = api.instances(Region.of(request.offer), MACHINE, request.name)
     # A deleted run's name may be used again while EC2 still lists its terminated instance.
     deadline = str(int(request.deadline.timestamp()))
     ours = [one for one in found if _status(one) != "terminated" or api.tags(one).get(DEADLINE) == deadline]
@@ -230,7 +242,7 @@ def _instances(request: AttemptRequest) -> list[Item]:
 
 
 def _volumes(request: AttemptRequest) -> list[Item]:
-    return api.volumes(request.offer.region, MACHINE, request.name)
+    return api.volumes(Region.of(request.offer), MACHINE, request.name)
 
 
 def _status(instance: Item) -> str:
@@ -255,18 +267,37 @@ def _console_errors(request: AttemptRequest, instance: Item) -> str | None:
 
 
 def _console(request: AttemptRequest, instance: Item) -> str:
-    answer = api.call("ec2", request.offer.region, "get_console_output", InstanceId=instance["InstanceId"])
+    answer = api.call(
+        "ec2", Region.of(request.offer), "get_console_output", InstanceId=instance["InstanceId"]
+    )
     return str(answer.get("Output", ""))
 
 
 def require_same_account(offer: Offer) -> None:
     """Another account's credentials also find nothing, which must not be taken for "gone"."""
     ours = offer.place.get("account")
-    if ours and api.call("sts", offer.region, "get_caller_identity")["Account"] != ours:
+    if ours and api.call("sts", Region.of(offer), "get_caller_identity")["Account"] != ours:
         raise ProviderError(f"this run is in the AWS account {ours}", "Log in to that account.")
 
 
-def _in_region(installation: str, account: str, region: str) -> list[FoundMachine]:
+def _in_account(installation: str, login: AwsLogin | None, used: set[str]) -> list[FoundMachine]:
+    account = api.account(Region(api.default_region(), login))
+    with ThreadPoolExecutor() as pool:
+        asked = {
+            name: pool.submit(_in_region, installation, account, Region(name, login))
+            for name in sorted({*REGIONS, *used})
+        }
+    # An organization may close regions, and then nothing was launched there.
+    closed = {
+        region
+        for region, answer in asked.items()
+        if isinstance(error := answer.exception(), api.AwsError) and error.vendor_code in api.DENIED
+    }
+    skipped = set() if closed == set(asked) else closed - used
+    return [one for region, answer in asked.items() if region not in skipped for one in answer.result()]
+
+
+def _in_region(installation: str, account: str, region: Region) -> list[FoundMachine]:
     instances = api.instances(region, tags.INSTALLATION, installation)
     left = [one for one in instances if one["State"]["Name"] != "terminated"]
     by_attempt: dict[str | None, list[Item]] = {}
@@ -276,9 +307,9 @@ def _in_region(installation: str, account: str, region: str) -> list[FoundMachin
     return [tags.found_machine(api.tags(items[0]), _offer(account, region, items)) for items in attempts]
 
 
-def _offer(account: str, region: str, items: list[Item]) -> Offer:
+def _offer(account: str, at: Region, items: list[Item]) -> Offer:
     """The instance comes first, if there is one."""
-    instance_type = items[0].get("InstanceType", "volume")
+    region, instance_type = at.name, items[0].get("InstanceType", "volume")
     market: Market = "spot" if items[0].get("InstanceLifecycle") == "spot" else "on-demand"
     row = pricing.find_row("aws", region, instance_type, market)
     row = row or pricing.find_row("aws", region, instance_type, "on-demand")  # spot costs no more
@@ -297,5 +328,5 @@ def _offer(account: str, region: str, items: list[Item]) -> Offer:
         gpu_count=row.gpu_count if row else 0,
         disk_gb=disk_gb,
         rates=rates,
-        place={"account": account},
+        place=place_of(at.login) | {"account": account},
     )

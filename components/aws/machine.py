@@ -5,9 +5,10 @@ import pulumi_aws as aws
 
 from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config
-from dayfly.components.aws import access, api, offers, placement, volume
+from dayfly.components.aws import access, api, offers, placement, plugin, volume
 from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
 from dayfly.components.machine import Machine, MachineArgs, for_recovery, guest_sh, plain_errors
+from dayfly.components.unknowns import MADE_UP
 
 # The provider retries "no capacity" like any server error, by default for about 50 minutes. 0 means unset.
 LAUNCH_TRIES = 3
@@ -18,28 +19,31 @@ PATIENCE_SECONDS = 300
 class AwsMachine(Machine):
     firewall: aws.ec2.SecurityGroup
     instance: aws.ec2.Instance
+    gets_address = True
 
     def __init__(self, args: MachineArgs[AwsOptions]) -> None:
-        name, options, offer, tags = args.name, args.job.options, args.offer, args.tags
+        name, label, options, offer, tags = args.name, args.label, args.job.options, args.offer, args.tags
         with plain_errors():
-            place = placement.resolve(options, offer)
+            place = _made_up_place(options) if args.job.offline else placement.resolve(options, offer)
         super().__init__(args)
         own = pulumi.ResourceOptions(parent=self)
         # The cap also applies to throttling, so only the instance gets it.
-        impatient = aws.Provider(f"{name}-launch", region=offer.region, max_retries=LAUNCH_TRIES, opts=own)
-        patient = aws.Provider(name, region=offer.region, opts=own)
+        impatient = plugin.provider(f"{label}-launch", offer, own, max_retries=LAUNCH_TRIES)
+        patient = plugin.provider(label, offer, own)
         # The inventory removes these once it has seen the instance gone. If a killed engine lost track of
         # the instance, Pulumi would take its role before it has saved, and then wait in vain for its group.
         child = pulumi.ResourceOptions(parent=self, provider=patient, deleted_with=self)
 
-        policy = access.role_policy(args.job, args.record, name, args.kept is not None)
+        policy = (
+            access.role_policy(args.job, args.record, name, args.kept is not None) if args.record else None
+        )
         self.profile = _identity(args, policy, child) if policy else None
         first = args.first if isinstance(args.first, AwsMachine) else None
         self.firewall = first.firewall if first else _firewall(args, place, child)
         self.key = None
         if options.ssh_public_key:
             self.key = aws.ec2.KeyPair(
-                name, key_name=name, public_key=options.ssh_public_key, tags=tags, opts=child
+                label, key_name=name, public_key=options.ssh_public_key, tags=tags, opts=child
             )
 
         zone = first.instance.availability_zone if first and not options.subnet else place.zone
@@ -50,7 +54,7 @@ class AwsMachine(Machine):
         spot = offer.market == "spot"
         named = tags.apply(lambda known: {"Name": known["dayfly-run"]} | known)
         self.instance = aws.ec2.Instance(
-            name,
+            label,
             ami=place.image,
             instance_type=offer.instance_type,
             availability_zone=zone,
@@ -75,17 +79,23 @@ class AwsMachine(Machine):
         if args.kept:  # attached in this way, a volume outlives the instance
             kept = offer.place[KEPT_VOLUME]
             aws.ec2.VolumeAttachment(
-                name, instance_id=self.instance.id, volume_id=kept, device_name="/dev/sdf", opts=child
+                label, instance_id=self.instance.id, volume_id=kept, device_name="/dev/sdf", opts=child
             )
         self.instance_id = self.instance.id
         self.register_outputs({"instance_id": self.instance_id})
+
+
+def _made_up_place(options: AwsOptions) -> placement.Placement:
+    vpc = f"vpc-{MADE_UP}" if options.subnet else None
+    zone = MADE_UP if options.reservation and not options.subnet else None
+    return placement.Placement(options.host_image or f"ami-{MADE_UP}", f"/dev/{MADE_UP}", vpc, zone)
 
 
 def _guest(args: MachineArgs[AwsOptions], place: placement.Placement) -> Guest:
     variables = {
         "aws_region": args.offer.region,
         "aws_ec2_url": api.ec2_url(args.offer.region).rstrip("/"),
-        "aws_root_device": "" if args.kept else place.root_device,  # a recovery machine keeps no volume
+        "aws_root_device": place.root_device if args.may_keep_volume else "",
         "aws_patience": str(PATIENCE_SECONDS),
     }
     guest = Guest(guest_sh(__package__), variables, {"kind": "identity"})
@@ -98,9 +108,9 @@ def _guest(args: MachineArgs[AwsOptions], place: placement.Placement) -> Guest:
 def _identity(
     args: MachineArgs[AwsOptions], document: str, opts: pulumi.ResourceOptions
 ) -> aws.iam.InstanceProfile:
-    name = args.name
+    name, label = args.name, args.label
     role = aws.iam.Role(
-        name,
+        label,
         name=name,
         path=access.ROLE_PATH,
         assume_role_policy=access.TRUST,
@@ -108,10 +118,10 @@ def _identity(
         tags=args.tags,
         opts=opts,
     )
-    policy = aws.iam.RolePolicy(name, name=name, role=role.name, policy=document, opts=opts)
+    policy = aws.iam.RolePolicy(label, name=name, role=role.name, policy=document, opts=opts)
     after = opts.merge(pulumi.ResourceOptions(depends_on=[policy]))
     return aws.iam.InstanceProfile(
-        name, name=name, path=access.ROLE_PATH, role=role.name, tags=args.tags, opts=after
+        label, name=name, path=access.ROLE_PATH, role=role.name, tags=args.tags, opts=after
     )
 
 
@@ -138,7 +148,7 @@ def _firewall(
     if args.nodes > 1:  # NCCL and gloo choose their ports
         ingress.append({"protocol": "-1", "from_port": 0, "to_port": 0, "self": True})
     return aws.ec2.SecurityGroup(
-        args.name,
+        args.label,
         name=args.name,
         description="A dayfly machine",
         vpc_id=place.vpc,

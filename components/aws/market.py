@@ -15,6 +15,7 @@ from dayfly.components.parallel import ParallelReads, abbreviated, failure_note
 from dayfly.errors import ProviderError, UsageError
 from dayfly.market import catalog, live_cache
 from dayfly.market.listing import Answer, Listing, Wanted, today
+from dayfly.spec.aws_login import AwsLogin
 from dayfly.spec.model import JobSpec
 
 REGIONS = sorted(volume.USD_GB_MONTH)
@@ -43,8 +44,9 @@ class AwsPrices(LivePrices):
         reads, types, with_spot = ParallelReads(STOCK_SECONDS), list(shapes), wanted.has_market("spot")
         reads.result(reads.start(api.account))
         pools = _pools(wanted) if with_spot else {}
-        asked_zones = {region: reads.start(zones_in, region, types) for region in regions}
-        asked_spot = {region: reads.start(spot_in, region, types) for region in regions if with_spot}
+        at = {name: api.Region(name, None) for name in regions}
+        asked_zones = {region: reads.start(zones_in, at[region], types) for region in regions}
+        asked_spot = {region: reads.start(spot_in, at[region], types) for region in regions if with_spot}
         asked_scores = {name: reads.start(_scores, pools[name]) for name in list(pools)[:MAX_SCORED]}
         zones, silent = reads.results(asked_zones)
         if not zones:
@@ -78,18 +80,18 @@ class AwsPrices(LivePrices):
 
     def prices(self, wanted: Wanted) -> Answer:
         """On-demand prices come from the Price List API, and spot prices from EC2."""
-        answer = _todays_prices(wanted, PRICES_SECONDS)
+        answer = _todays_prices(wanted, None, PRICES_SECONDS)
         rows = (replace(row, zones=()) for row in answer.listings if row.status != "UNAVAILABLE")
         return Answer(tuple(rows), answer.notes)
 
 
-def planning_rows(spec: JobSpec, offline: bool) -> list[Listing]:
+def planning_rows(spec: JobSpec, login: AwsLogin | None, offline: bool) -> list[Listing]:
     """The catalog, with today's prices for this job wherever the user's login can get them."""
     rows = {row.key: row for row in catalog.listings("aws")}
     wanted = Wanted(gpus=tuple(spec.gpu_requests), regions=spec.regions)
-    if not offline and api.has_credentials():
+    if not offline and (login or api.has_credentials()):
         with contextlib.suppress(ProviderError, UsageError):  # the offers then show the catalog's dates
-            answer = live_cache.recent(_todays_prices, wanted, STOCK_SECONDS)
+            answer = live_cache.recent(_todays_prices, wanted, login, STOCK_SECONDS)
             rows |= {row.key: row for row in answer.listings}
     for row in [row for row in rows.values() if row.market == "on-demand" and wanted.accepts(row)]:
         # Where no spot price is known, the on-demand price is its upper bound.
@@ -98,16 +100,17 @@ def planning_rows(spec: JobSpec, offline: bool) -> list[Listing]:
     return [row for row in rows.values() if row.status != "UNAVAILABLE"]
 
 
-def _todays_prices(wanted: Wanted, seconds: float) -> Answer:
+def _todays_prices(wanted: Wanted, login: AwsLogin | None, seconds: float) -> Answer:
     """What EC2 says that it does not sell has a row that is `UNAVAILABLE`."""
     shapes, regions = scope(wanted)
     if not shapes or not regions:
         return Answer(())
     reads, types = ParallelReads(seconds), list(shapes)
-    reads.result(reads.start(api.account))
-    asked_zones = {r: reads.start(zones_in, r, types) for r in regions}
-    asked_spot = {r: reads.start(spot_in, r, types) for r in regions if wanted.has_market("spot")}
-    asked_list = {r: reads.start(_on_demand_in, r) for r in regions if wanted.has_market("on-demand")}
+    reads.result(reads.start(api.account, api.Region(api.default_region(), login)))
+    at = {name: api.Region(name, login) for name in regions}
+    asked_zones = {r: reads.start(zones_in, at[r], types) for r in regions}
+    asked_spot = {r: reads.start(spot_in, at[r], types) for r in regions if wanted.has_market("spot")}
+    asked_list = {r: reads.start(_on_demand_in, at[r]) for r in regions if wanted.has_market("on-demand")}
     zones, silent = reads.results(asked_zones)
     spot, no_spot = reads.results({r: asked for r, asked in asked_spot.items() if r in zones})
     on_demand, no_list = reads.results({r: asked for r, asked in asked_list.items() if r in zones})
@@ -141,19 +144,19 @@ def scope(wanted: Wanted) -> tuple[dict[str, Listing], list[str]]:
     return {row.instance_type: row for row in rows}, list(filter(wanted.has_region, REGIONS))
 
 
-def zones_in(region: str, types: list[str]) -> Zones:
+def zones_in(region: api.Region, types: list[str]) -> Zones:
     wanted = [{"Name": "instance-type", "Values": types}]
     answer = api.call(
         "ec2", region, "describe_instance_type_offerings", LocationType="availability-zone", Filters=wanted
     )
     found: Zones = {}
     for one in answer["InstanceTypeOfferings"]:
-        if one["Location"][:-1] == region:  # a Local Zone has prices of its own
+        if one["Location"][:-1] == region.name:  # a Local Zone has prices of its own
             found.setdefault(one["InstanceType"], set()).add(one["Location"])
     return found
 
 
-def spot_in(region: str, types: list[str], at: datetime | None = None) -> SpotPrices:
+def spot_in(region: api.Region, types: list[str], at: datetime | None = None) -> SpotPrices:
     """The prices now, or those that were in force at an earlier time."""
     answer = api.call(
         "ec2",
@@ -227,11 +230,12 @@ def _caveats(pools: dict[str, list[str]], scored: list[str]) -> Iterator[str]:
         yield f"AWS rations spot scores, so only {MAX_SCORED} kinds of machine have one: name a `--gpu`"
 
 
-def _on_demand_in(region: str) -> dict[str, Decimal]:
+def _on_demand_in(region: api.Region) -> dict[str, Decimal]:
     """By instance type. One with no price, or with two, is left out."""
-    terms = PLAIN_LINUX | {"regionCode": region}
+    terms = PLAIN_LINUX | {"regionCode": region.name}
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
-    answer = api.call("pricing", "us-east-1", "get_products", ServiceCode="AmazonEC2", Filters=filters)
+    price_list = replace(region, name="us-east-1")
+    answer = api.call("pricing", price_list, "get_products", ServiceCode="AmazonEC2", Filters=filters)
     found = defaultdict(set)
     for product in map(json.loads, answer["PriceList"]):
         for term in product["terms"].get("OnDemand", {}).values():

@@ -6,7 +6,7 @@ from decimal import ROUND_DOWN, Decimal
 
 from dayfly.components import pricing, tags
 from dayfly.components.aws import access, api, market, volume
-from dayfly.components.aws.options import KEPT_VOLUME, REGIONAL, AwsOptions
+from dayfly.components.aws.options import KEPT_VOLUME, REGIONAL, AwsOptions, place_of
 from dayfly.components.aws.storage import internet_usd_gb
 from dayfly.components.model import JobRequest
 from dayfly.errors import NoOfferError, ProviderError, UsageError, suggest
@@ -36,7 +36,7 @@ _RECOVERY_USD_HOUR = {
 
 def offers(job: JobRequest[AwsOptions]) -> list[Offer]:
     _check(job)
-    options, listed = job.options, market.planning_rows(job.spec, job.offline)
+    options, listed = job.options, market.planning_rows(job.spec, job.options.login, job.offline)
     rows = pricing.matching_rows("aws", job.spec, listed)
     if options.instance_type:
         types = sorted({row.instance_type for row in rows})
@@ -71,6 +71,7 @@ def _offer(job: JobRequest[AwsOptions], row: Listing, on_demand: Decimal | None)
         on_demand_usd=on_demand + others_usd if is_spot and on_demand else None,
         bid_usd=_wanted_bid(row, on_demand, price) + others_usd if is_spot else None,
         price_date=row.as_of,
+        place=place_of(job.options.login),
     ).bidding_at_most(price and price / job.spec.nodes)
 
 
@@ -137,7 +138,7 @@ def recovery_price(region: str, instance_type: str) -> Decimal | None:
 
 def recovery_offers(job: JobRequest[AwsOptions], kept: AttemptRequest) -> list[Offer]:
     """The small machines with which `dayfly recover` reads a kept volume."""
-    region = kept.offer.region
+    region = api.Region.of(kept.offer)
     volumes = api.volumes(region, tags.MACHINE, kept.name)
     if not volumes:
         raise ProviderError(f"{kept.name} has no volume in {region}")
@@ -148,12 +149,12 @@ def recovery_offers(job: JobRequest[AwsOptions], kept: AttemptRequest) -> list[O
     sold = api.call(
         "ec2", region, "describe_instance_type_offerings", LocationType="availability-zone", Filters=wanted
     )["InstanceTypeOfferings"]
-    others = {"volume": volume.hourly_usd(region, _RECOVERY_DISK_GB)}
+    others = {"volume": volume.hourly_usd(region.name, _RECOVERY_DISK_GB)}
     others |= {"ipv4": IPV4_USD_HOUR} if job.options.public_ip else {}
     found = [
         Offer(
             provider="aws",
-            region=region,
+            region=region.name,
             zone=zone,
             instance_type=one["InstanceType"],
             disk_gb=_RECOVERY_DISK_GB,
@@ -163,7 +164,7 @@ def recovery_offers(job: JobRequest[AwsOptions], kept: AttemptRequest) -> list[O
             place=kept.offer.place | {KEPT_VOLUME: id},
         )
         for one in sold
-        if (compute := recovery_price(region, one["InstanceType"]))
+        if (compute := recovery_price(region.name, one["InstanceType"]))
     ]
     if not found:
         hint = f"Attach {id} to a machine of your own, and use `dayfly recover RUN --from PATH`."

@@ -5,9 +5,11 @@ from typing import Annotated, Self
 from pydantic import model_validator
 
 from dayfly.components.vm import SshOptions
+from dayfly.spec.aws_login import AwsLogin
 from dayfly.spec.model import _matching
 
 KEPT_VOLUME = "kept_volume"  # in a recovery machine's `Offer.place`
+LOGIN = "login"  # in `Offer.place`, as JSON, if the job names one
 REGIONAL = ("subnet", "host_image", "kms_key", "reservation")
 KEY_ARN = r"arn:aws:kms:([a-z0-9-]+):[0-9]{12}:key/[\w-]+"
 _POLICY_ARN = r"arn:aws:iam::\w+:policy/\S+"
@@ -18,6 +20,8 @@ def _id(prefix: str) -> object:
 
 
 class AwsOptions(SshOptions):
+    login: AwsLogin | None = None
+    """A `profile`, `roles` to assume, or both: for the machine, Amazon's buckets and teardown."""
     instance_type: str | None = None
     """Default: the cheapest that has the GPUs."""
     subnet: Annotated[str, _id("subnet")] | None = None
@@ -44,3 +48,8 @@ class AwsOptions(SshOptions):
         if self.ssh_public_key and not self.ssh_public_key.startswith(("ssh-ed25519 ", "ssh-rsa ")):
             raise ValueError("EC2 takes only Ed25519 and RSA keys. Give another `ssh_public_key`.")
         return self
+
+
+def place_of(login: AwsLogin | None) -> dict[str, str]:
+    """For `Offer.place`, since the inventory has no spec."""
+    return {LOGIN: login.model_dump_json(exclude_defaults=True)} if login else {}

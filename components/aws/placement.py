@@ -41,7 +41,7 @@ def resolve(options: AwsOptions, offer: Offer) -> Placement:
     return Placement(*image, subnet.get("VpcId"), None if subnet else zone, is_block)
 
 
-def require_network(options: AwsOptions, region: str) -> None:
+def require_network(options: AwsOptions, region: api.Region) -> None:
     default = [{"Name": "is-default", "Values": ["true"]}]
     if not options.subnet and not api.call("ec2", region, "describe_vpcs", Filters=default)["Vpcs"]:
         hint = f"Set options.aws.subnet, or run `aws ec2 create-default-vpc --region {region}`."
@@ -50,10 +50,10 @@ def require_network(options: AwsOptions, region: str) -> None:
 
 def _image(options: AwsOptions, offer: Offer) -> tuple[str, str]:
     """Its id and its root device."""
-    is_recovery = KEPT_VOLUME in offer.place
+    region, is_recovery = api.Region.of(offer), KEPT_VOLUME in offer.place
     own = None if is_recovery else options.host_image
     parameter = RECOVERY_IMAGE_PARAMETER if is_recovery else IMAGE_PARAMETER
-    id: str = own or api.call("ssm", offer.region, "get_parameter", Name=parameter)["Parameter"]["Value"]
+    id: str = own or api.call("ssm", region, "get_parameter", Name=parameter)["Parameter"]["Value"]
     image = _find(offer, "host_image", "describe_images", "Image", id)
     if image["Architecture"] != "x86_64":
         raise UsageError(f"{id} is built for {image['Architecture']}", "Give an x86-64 image.")
@@ -66,8 +66,9 @@ def _image(options: AwsOptions, offer: Offer) -> tuple[str, str]:
 
 
 def _find(offer: Offer, option: str, operation: str, kind: str, id: str) -> api.Item:
+    region = api.Region.of(offer)
     try:
-        found: list[api.Item] = api.call("ec2", offer.region, operation, **{f"{kind}Ids": [id]})[f"{kind}s"]
+        found: list[api.Item] = api.call("ec2", region, operation, **{f"{kind}Ids": [id]})[f"{kind}s"]
     except api.AwsError as error:
         if not error.vendor_code.endswith((".NotFound", ".Malformed", ".Unavailable")):
             raise

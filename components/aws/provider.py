@@ -7,18 +7,21 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dayfly.components.aws import access
-from dayfly.components.aws.api import BUSY, REFUSALS, caller, has_credentials
+from dayfly.components.aws.api import BUSY, REFUSALS, Region, caller, has_credentials
 from dayfly.components.aws.options import KEPT_VOLUME, AwsOptions
 from dayfly.components.aws.storage import S3
 from dayfly.components.contract import Inventory, LivePrices, Provider
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
+from dayfly.components.vm import SSH_STAND_INS
 from dayfly.errors import Refusal
 from dayfly.market.cost import usd
 from dayfly.market.offer import Offer
 
 if TYPE_CHECKING:
     from dayfly.components.machine import Machine, MachineArgs
+    from dayfly.components.provider_settings import Carried, ProviderSettings
     from dayfly.record.formats import AttemptRequest
+    from dayfly.spec.model import JobSpec
 
 
 class Aws(Provider[AwsOptions]):
@@ -27,6 +30,13 @@ class Aws(Provider[AwsOptions]):
         markets=("on-demand", "spot"),
         extra_modules=("boto3", "pulumi_aws"),
         joins_nodes=True,
+        stand_ins={
+            **SSH_STAND_INS,
+            "subnet": "subnet-00000000",
+            "host_image": "ami-00000000",
+            "kms_key": "arn:aws:kms:{region}:000000000000:key/not-known-yet",
+            "permissions_boundary": "arn:aws:iam::000000000000:policy/not-known-yet",
+        },
     )
     options = AwsOptions
     has_credentials = staticmethod(has_credentials)
@@ -83,7 +93,12 @@ class Aws(Provider[AwsOptions]):
         return AwsInventory()
 
     def account(self, offer: Offer) -> dict[str, str]:
-        return {"account": caller(offer.region).split(":")[4]}
+        return {"account": caller(Region.of(offer)).split(":")[4]}
+
+    def carry(self, given: ProviderSettings, spec: JobSpec, rents: bool, stores: bool) -> Carried:
+        from dayfly.components.aws.carry import carry
+
+        return carry(given, spec.options.get("aws", {}), rents)
 
     def refusal(self, engine_output: str) -> Refusal | None:
         if "No valid credential sources found" in engine_output:
@@ -112,6 +127,8 @@ class Aws(Provider[AwsOptions]):
 
 
 def _notes(job: JobRequest[AwsOptions], offer: Offer) -> Iterator[str]:
+    if job.options.login:
+        yield f"dayfly logs in to AWS with {job.options.login}"
     if offer.on_demand_usd and usd(offer.on_demand_usd) == usd(offer.hourly_usd):
         yield "no spot price below the on-demand price is known for this machine"
     if job.options.reservation and KEPT_VOLUME not in offer.place:

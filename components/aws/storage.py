@@ -1,19 +1,35 @@
 """S3: where a bucket is, what it charges to send, and the private one that `dayfly setup aws` makes."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
 
 from dayfly.components.aws import access, api
 from dayfly.components.aws.options import KEY_ARN
 from dayfly.components.contract import Storage
 from dayfly.components.model import BucketRequest
 from dayfly.errors import UsageError
+from dayfly.spec.aws_login import AwsLogin
+from dayfly.spec.document import Document
 from dayfly.spec.model import Location
+from dayfly.spec.validation_errors import validated
 
 ABANDONED_AFTER_DAYS = 3
 
 
 class S3(Storage):
+    def needs_login(self, location: Location) -> bool:
+        return access.is_s3(location) and not (location.credentials or location.login)
+
+    def with_login(self, location: Location, options: Mapping[str, Any]) -> Location:
+        from dayfly.record import stores
+
+        if not (options.get("login") and self.needs_login(stores.resolve(location, offline=True))):
+            return location
+        login = validated(AwsLogin, options["login"], Document("options.aws.login", {}))
+        return location.model_copy(update={"login": login})
+
     def region_of(self, location: Location) -> str | None:
         return (location.region or "us-east-1") if access.is_s3(location) else None
 
@@ -29,7 +45,7 @@ class S3(Storage):
             raise UsageError(f"`{region}` is not an AWS region", "Give one like `us-east-1`.")
         if request.kms_key and not ((key := re.fullmatch(KEY_ARN, request.kms_key)) and key[1] == region):
             raise UsageError(f"`{request.kms_key}` is not the ARN of a key in {region}", "Give such an ARN.")
-        api.caller(region)
+        api.caller(api.Region(region, None))
         return Location(url=f"s3://{request.name}", region=region, kms_key=request.kms_key)
 
     def declare_bucket(self, request: BucketRequest) -> None:

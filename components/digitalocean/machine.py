@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from uuid import UUID
 
 import pulumi
 import pulumi_digitalocean as do
@@ -18,20 +19,22 @@ _ANYWHERE = ["0.0.0.0/0", "::/0"]
 
 
 class DigitalOceanMachine(Machine):
+    gets_address = True
+
     def __init__(self, args: MachineArgs[DigitalOceanOptions]) -> None:
         with plain_errors():
             variables = _for_guest(args)
         super().__init__(args)
-        name, offer, options = args.name, args.offer, args.job.options
+        name, label, offer, options = args.name, args.label, args.offer, args.job.options
         # With retries, a create that answered 500 would be sent again, and make a second Droplet.
-        provider = do.Provider(name, http_retry_max=0, opts=pulumi.ResourceOptions(parent=self))
+        provider = do.Provider(label, http_retry_max=0, opts=pulumi.ResourceOptions(parent=self))
         # The provider fails to delete what is already gone, such as a Droplet that ended its own bill. So it
         # deletes nothing: `Outcome` and `Run` do, through the inventory, which also finds what state lacks.
         child = pulumi.ResourceOptions(parent=self, provider=provider, deleted_with=self)
         tags = args.tags.apply(lambda tags: flat_tags(name, tags))
-        self.tag = do.Tag(name, name=name, opts=child)
+        self.tag = do.Tag(label, name=name, opts=child)
         self.firewall = do.Firewall(
-            name,
+            label,
             name=name,
             tags=[self.tag.name],
             inbound_rules=[{"protocol": "tcp", "port_range": "22", "source_addresses": [options.ssh_cidr]}]
@@ -45,11 +48,11 @@ class DigitalOceanMachine(Machine):
             opts=child,
         )
         # GPU images need a registered key. The user's goes in the script, as a team can hold it only once.
-        self.key = do.SshKey(name, name=name, public_key=key_that_nobody_holds(), opts=child)
+        self.key = do.SshKey(label, name=name, public_key=key_that_nobody_holds(), opts=child)
         self.volume: do.Volume | None = None
         if "volume" in offer.rates:
             self.volume = do.Volume(
-                name,
+                label,
                 name=name,
                 region=offer.region,
                 size=offer.disk_gb,
@@ -65,14 +68,16 @@ class DigitalOceanMachine(Machine):
                 guest = replace(guest, root=f"{guest.root}-helper")
             return args.script(guest, cloud_config, with_keys=True)
 
-        user_data: pulumi.Output[str] = self.volume.id.apply(script) if self.volume else script("")
+        user_data = script(str(UUID(int=0)) if self.volume else "")  # so that a preview checks its size
+        if self.volume:
+            user_data = pulumi.Output.all(self.volume.id, user_data).apply(lambda known: script(known[0]))
         attached = self.volume.id if self.volume else offer.place.get(KEPT_VOLUME)
         # Bound by tag and made first, the firewall is closed before the Droplet has an address.
         last = pulumi.ResourceOptions(
             depends_on=[self.firewall], custom_timeouts=pulumi.CustomTimeouts(create="15m")
         )
         self.droplet = do.Droplet(
-            name,
+            label,
             name=name,
             region=offer.region,
             size=offer.instance_type,
@@ -101,7 +106,7 @@ def flat_tags(name: str, tags: Mapping[str, str]) -> list[str]:
 
 def _for_guest(args: MachineArgs[DigitalOceanOptions]) -> dict[str, str]:
     """Read at each launch, since a later attempt may start from another computer."""
-    token = api.machine_token() if args.offer.ends_itself else ""
+    token = api.machine_token() if args.offer.ends_itself and not args.job.offline else ""
     if token is None:
         raise api.machine_token_missing()
     return {

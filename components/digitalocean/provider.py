@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 from typing import TYPE_CHECKING
+from uuid import UUID
 
 from dayfly.components.contract import Inventory, LivePrices, Provider
 from dayfly.components.digitalocean.options import NAME, DigitalOceanOptions
 from dayfly.components.digitalocean.storage import Spaces
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
+from dayfly.components.vm import SSH_STAND_INS
 from dayfly.errors import Refusal
 from dayfly.market.offer import Offer
 
 if TYPE_CHECKING:
     from dayfly.components.machine import Machine, MachineArgs
+    from dayfly.components.provider_settings import Carried, ProviderSettings
     from dayfly.record.formats import AttemptRequest
+    from dayfly.spec.model import JobSpec
 
 _STATUSES: dict[int, Refusal] = {401: "credentials_rejected", 429: "capacity_unavailable"}
 # These have no status of their own, so only DigitalOcean's words tell them apart.
@@ -29,6 +33,7 @@ class DigitalOcean(Provider[DigitalOceanOptions]):
         name=NAME,
         markets=("on-demand", "spot"),
         extra_modules=("pulumi_digitalocean",),
+        stand_ins={**SSH_STAND_INS, "vpc": str(UUID(int=0)), "host_image": "not-known-yet"},
         secrets=(
             "DIGITALOCEAN_TOKEN",
             "DAYFLY_MACHINE_DIGITALOCEAN_TOKEN",
@@ -106,6 +111,11 @@ class DigitalOcean(Provider[DigitalOceanOptions]):
         from dayfly.components.digitalocean.api import has_credentials
 
         return has_credentials()
+
+    def carry(self, given: ProviderSettings, spec: JobSpec, rents: bool, stores: bool) -> Carried:
+        from dayfly.components.digitalocean.carry import carry
+
+        return carry(given, rents, stores)
 
     def refusal(self, engine_output: str) -> Refusal | None:
         for status, kind in _STATUSES.items():

@@ -15,6 +15,10 @@ DEFAULT_REGION = "tor1"  # it has the most kinds of GPU
 
 
 class Spaces(Storage):
+    def needs_login(self, location: Location) -> bool:
+        is_ours = self.region_of(location) or location.endpoint == os.environ.get("SPACES_ENDPOINT_URL", "")
+        return bool(is_ours) and not (location.credentials or location.login)
+
     def region_of(self, location: Location) -> str | None:
         match = re.fullmatch(r"https://([a-z0-9]+)\.digitaloceanspaces\.com/?", location.endpoint or "")
         return match[1] if match else None

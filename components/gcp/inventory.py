@@ -19,6 +19,7 @@ from dayfly.errors import ProviderError, UsageError
 from dayfly.market.offer import Market, Offer
 from dayfly.plan.attempt_end import MachineStatus
 from dayfly.record.formats import AttemptRequest
+from dayfly.spec.model import Location
 
 Cause = Literal["reclaimed", "deadline", "itself"]
 _LEAVING = ("STOPPING", "DEPROVISIONING")
@@ -59,6 +60,9 @@ class GcpInventory(Inventory):
                     body = {"labels": labels, "labelFingerprint": disk["labelFingerprint"]}
                     api.change(f"{_disk_path(request)}/setLabels", body)
                 _spare(request, api.find("compute", api.instance_path(request.offer, request.name)))
+
+    def other_accounts(self, storage: Location, launched: Sequence[Offer]) -> list[Offer]:
+        return list(launched)  # each names its project
 
     def find_all(self, installation: str, known: Sequence[Offer]) -> list[FoundMachine]:
         """Searches every zone of the default project, and of those in which runs were launched."""

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pulumi
@@ -14,7 +14,7 @@ from dayfly.cloud_init.render import Guest
 from dayfly.cloud_init.wrap import cloud_config, systemd_script
 from dayfly.components import tags
 from dayfly.components.failures import Refused
-from dayfly.components.gcp import access, account, api, free_resources, instance, launch
+from dayfly.components.gcp import access, account, api, disk, free_resources, instance, launch
 from dayfly.components.gcp.options import DEFAULT_IMAGE, GcpOptions, host_image
 from dayfly.components.machine import (
     FixedProvider,
@@ -24,9 +24,13 @@ from dayfly.components.machine import (
     guest_sh,
     plain_errors,
     record_at,
+    record_if_any,
+    refreshed,
     sending_error_code,
 )
+from dayfly.components.unknowns import MADE_UP
 from dayfly.errors import DayflyError, UsageError
+from dayfly.market.offer import Offer
 from dayfly.record.formats import AttemptRequest, attempt_name
 from dayfly.record.run_record import CANCEL, END, attempt_key
 
@@ -35,14 +39,19 @@ PATIENCE_SECONDS = 600
 
 
 class GcpMachine(Machine):
+    gets_address = True
+
     def __init__(self, args: MachineArgs[GcpOptions]) -> None:
-        with plain_errors():
-            api.require_one_login()
+        if not args.job.offline:
+            with plain_errors():
+                api.require_one_login()
+        elif not args.offer.place:
+            args = replace(args, offer=_with_made_up_place(args))
         super().__init__(args)
         if not args.offer.place:
             raise UsageError("Google Cloud could not be asked for zones", "`dayfly check gcp` says why.")
         self._project = args.offer.place["project"]
-        self._google = provider(args.name, self._project, pulumi.ResourceOptions(parent=self))
+        self._google = provider(args.label, self._project, pulumi.ResourceOptions(parent=self))
         self._labels = args.tags.apply(instance.labels_of)
         self._shared_tags = [f"{attempt_name(args.name)}-nodes"] if args.nodes > 1 else []
         email, grants = self._identity()
@@ -55,10 +64,10 @@ class GcpMachine(Machine):
                 "role": launch.ENDS_ITSELF,
                 "member": pulumi.Output.concat("serviceAccount:", email),
             }
-            name, after = args.name, self._child(self.instance)
-            gcp.compute.InstanceIAMMember(f"{name}-ends-itself", instance_name=name, opts=after, **grant)
-            if not args.kept:
-                gcp.compute.DiskIamMember(f"{name}-keeps-its-disk", name=name, opts=after, **grant)
+            name, label, after = args.name, args.label, self._child(self.instance)
+            gcp.compute.InstanceIAMMember(f"{label}-ends-itself", instance_name=name, opts=after, **grant)
+            if args.may_keep_volume:
+                gcp.compute.DiskIamMember(f"{label}-keeps-its-disk", name=name, opts=after, **grant)
         self.register_outputs({"instance_id": self.instance_id})
 
     def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
@@ -76,10 +85,8 @@ class GcpMachine(Machine):
         args = self._args
         if args.job.options.service_account:
             return args.job.options.service_account, []
-        emails, grants = (
-            account.emails(args.offer, args.name),
-            access.grants(args.job, args.offer, args.record),
-        )
+        emails = account.emails(args.offer, args.name)
+        grants = access.grants(args.job, args.offer, args.record) if args.record else []
         if account.MACHINE in emails:
             return self._identity_of_earlier_release(grants)
         if args.first:  # that node has made it
@@ -97,13 +104,13 @@ class GcpMachine(Machine):
         self, grants: list[access.Grant]
     ) -> tuple[pulumi.Input[str], list[pulumi.Resource]]:
         """For a run that it opened. If these were left out, `pulumi up` would delete them under a live VM."""
-        name = self._args.name
+        name, label = self._args.name, self._args.label
         made = gcp.serviceaccount.Account(
-            name, project=self._project, account_id=name, description=self._description(), opts=self._child()
+            label, project=self._project, account_id=name, description=self._description(), opts=self._child()
         )
         return made.email, [
             gcp.storage.BucketIAMMember(
-                f"{name}-{number}-{grant.title}",
+                f"{label}-{number}-{grant.title}",
                 bucket=grant.bucket,
                 role=grant.role,
                 member=pulumi.Output.concat("serviceAccount:", made.email),
@@ -137,7 +144,7 @@ class GcpMachine(Machine):
             rules["nodes"] = {"priority": 0, "source_tags": self._shared_tags, "allows": everything}
         return [
             gcp.compute.Firewall(
-                f"{name}-{kind}",
+                f"{self._args.label}-{kind}",
                 project=self._project,
                 name=f"{name}-{kind}",
                 description=self._description(),
@@ -166,7 +173,7 @@ class GcpMachine(Machine):
         )
         given["tags"] += self._shared_tags
         if offer.market != "flex-start":
-            return gcp.compute.Instance(args.name, opts=self._child(*after), **given)
+            return gcp.compute.Instance(args.label, opts=self._child(*after), **given)
         queue = args.job.spec.limits.queue
         request = pulumi.Output.from_input(given).apply(
             lambda known: json.dumps(instance.flex_start_request(known, queue))
@@ -184,13 +191,28 @@ class GcpMachine(Machine):
             "gcp_patience": str(PATIENCE_SECONDS),
         }
         guest = Guest(guest_sh(__package__), variables, {"kind": "identity"})
-        with_keys = args.record.scheme != "gs"
+        with_keys = args.job.storage.scheme != "gs"
         if args.kept:
             guest = for_recovery(guest, f"google-{instance.KEPT_DEVICE}")
         # Ubuntu's image runs cloud-init. Of any other, only Google's guest agent is certain.
         if host_image(args.job, args.offer) == DEFAULT_IMAGE:
             return {"user-data": args.script(guest, cloud_config, with_keys=with_keys)}
         return {"startup-script": args.script(guest, systemd_script, with_keys=with_keys)}
+
+
+def _with_made_up_place(args: MachineArgs[GcpOptions]) -> Offer:
+    offer, options = args.offer, args.job.options
+    project = options.project or MADE_UP
+    network = MADE_UP if options.subnet else options.network or "default"
+    place = {
+        "project": project,
+        "network": f"projects/{project}/global/networks/{network}",
+        "buckets": "" if options.service_account else " ".join(access.buckets_of(args.job)),
+        "own_account": options.service_account or "",
+        account.SCOPE: account.RUN,
+    }
+    zone = offer.zone or f"{offer.region}-{MADE_UP}"
+    return offer.model_copy(update={"zone": zone, "place": place | disk.of(offer).place})
 
 
 def provider(name: str, project: str, opts: pulumi.ResourceOptions | None = None) -> gcp.Provider:
@@ -217,7 +239,7 @@ class ServiceAccountProvider(FixedProvider):
 
     @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        record, request = record_at(props), AttemptRequest.model_validate_json(props["attempt"])
+        record, request = record_if_any(props), AttemptRequest.model_validate_json(props["attempt"])
         offer, email = request.offer, props["email"]
         # The wait counts against the job's limit. A short job is better off with a new attempt.
         seconds = (
@@ -225,6 +247,8 @@ class ServiceAccountProvider(FixedProvider):
         )
 
         def check() -> None:
+            if record is None:
+                return
             is_cancelled = request.recovers is None and record.has(CANCEL)
             if is_cancelled or record.has(attempt_key(request.attempt_id, END)):
                 raise DayflyError(f"the run `{record.run_id}` was ended during this update", code="overtaken")
@@ -259,3 +283,9 @@ class FlexStartInstanceProvider(FixedProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         launch.flex_start(props["path"], json.loads(props["request"]))
         return dynamic.CreateResult(props["path"], {})
+
+    def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
+        found = api.find("compute", id_)
+        if found is None:
+            return refreshed(id_, props, None)
+        return refreshed(id_, props, "stopped" if found["status"] in api.STOPPED else "running")

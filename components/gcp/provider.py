@@ -11,13 +11,16 @@ from dayfly.components.gcp.api import has_credentials
 from dayfly.components.gcp.options import SSH_USER, GcpOptions, host_image
 from dayfly.components.gcp.storage import CloudStorage
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
+from dayfly.components.vm import SSH_STAND_INS
 from dayfly.errors import Refusal
 from dayfly.market.listing import today
 from dayfly.market.offer import Offer
 
 if TYPE_CHECKING:
     from dayfly.components.machine import Machine, MachineArgs
+    from dayfly.components.provider_settings import Carried, ProviderSettings
     from dayfly.record.formats import AttemptRequest
+    from dayfly.spec.model import JobSpec
 
 # pulumi-gcp leaves out the code of an operation's error, so its text counts too.
 _PATTERNS: dict[Refusal, tuple[str, ...]] = {
@@ -40,6 +43,15 @@ class Gcp(Provider[GcpOptions]):
         name="gcp",
         markets=("on-demand", "spot", "flex-start"),
         joins_nodes=True,
+        stand_ins={
+            **SSH_STAND_INS,
+            "project": "not-known-yet",
+            "host_image": "projects/not-known-yet/global/images/not-known-yet",
+            "kms_key": "projects/not-known-yet/locations/{region}/keyRings/ring/cryptoKeys/key",
+            "network": "not-known-yet",
+            "subnet": "projects/not-known-yet/regions/{region}/subnetworks/not-known-yet",
+            "service_account": "not-known-yet@not-known-yet.iam.gserviceaccount.com",
+        },
         bucket_scheme="gs",
         extra_modules=("pulumi_gcp", "requests", "google.auth"),
     )
@@ -110,6 +122,11 @@ class Gcp(Provider[GcpOptions]):
         from dayfly.components.gcp.inventory import GcpInventory
 
         return GcpInventory()
+
+    def carry(self, given: ProviderSettings, spec: JobSpec, rents: bool, stores: bool) -> Carried:
+        from dayfly.components.gcp.carry import carry
+
+        return carry(given, spec.options.get("gcp", {}), spec.regions, rents)
 
     def refusal(self, engine_output: str) -> Refusal | None:
         text = " ".join(engine_output.split())

@@ -15,6 +15,9 @@ INTERNET_USD_GB = Decimal("0.12")
 
 
 class CloudStorage(Storage):
+    def needs_login(self, location: Location) -> bool:
+        return location.scheme == "gs"
+
     def region_of(self, location: Location) -> str | None:
         """A region, or a multi-region like `us`."""
         if location.scheme != "gs":

@@ -66,6 +66,18 @@ class LocalInventory(Inventory):
         return list(filter(None, found))
 
 
+def instance_state(folder: Path) -> str | None:
+    """None once it has no process left, and its folder holds no outputs that were not stored."""
+    try:
+        if not folder.parent.exists():
+            raise ProviderError(f"this computer has no {folder.parent}", "Run this where the machine is.")
+        observed = _machine_status(folder)
+        is_there = observed.state == "kept" or observed.untagged or _processes(folder)
+    except OSError as error:
+        raise ProviderError(f"cannot read {folder}: {error.strerror}") from None
+    return observed.state if is_there else None
+
+
 def stop_processes(folder: Path) -> None:
     while found := _processes(folder):
         for process in found:

@@ -14,7 +14,7 @@ from dayfly.cloud_init.render import Guest
 from dayfly.components.local import inventory
 from dayfly.components.local.offers import uses_buckets
 from dayfly.components.local.options import LocalOptions
-from dayfly.components.machine import FixedProvider, Machine, MachineArgs, host_guest_sh
+from dayfly.components.machine import FixedProvider, Machine, MachineArgs, host_guest_sh, refreshed
 from dayfly.home import write_private
 
 # How this computer is set up, and nothing that logs in anywhere: a job that works here works on a cloud.
@@ -27,6 +27,8 @@ _STORAGE_LOGIN = re.compile(r"(AWS|GOOGLE|CLOUDSDK|SPACES|RUNPOD_S3)_\w+")
 
 
 class LocalMachine(Machine):
+    address = "127.0.0.1"
+
     def __init__(self, args: MachineArgs[LocalOptions]) -> None:
         super().__init__(args)
         folder = str(Path(args.offer.place["folder"], args.name))
@@ -96,6 +98,9 @@ class InstanceProvider(FixedProvider):
             )
         write_private(folder / "pid", str(leader.pid))
         return dynamic.CreateResult(str(leader.pid), {"folder": str(folder)})
+
+    def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
+        return refreshed(id_, props, inventory.instance_state(Path(props["folder"])))
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         inventory.stop_processes(Path(_props["folder"]))

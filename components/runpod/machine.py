@@ -14,7 +14,8 @@ from dayfly.components.machine import (
     MachineArgs,
     guest_sh,
     plain_errors,
-    record_at,
+    record_if_any,
+    refreshed,
     sending_error_code,
 )
 from dayfly.components.runpod import api, inventory, launch, offers, recovery
@@ -30,7 +31,7 @@ class RunPodMachine(Machine):
     def __init__(self, args: MachineArgs[RunPodOptions]) -> None:
         regions = offers.allowed_regions(args.job.spec)
         with plain_errors():
-            machine_key = api.machine_key() or ""
+            machine_key = "" if args.job.offline else api.machine_key() or ""
         super().__init__(args)
         variables = {"api_url": api.api_url(), "account_key": machine_key, "regions": " ".join(regions)}
         guest = Guest(guest_sh(__package__), variables, platform=("RUNPOD_", TAG_PREFIX))
@@ -48,6 +49,7 @@ class RunPodMachine(Machine):
                 # As text, since the engine turns whole numbers into floats.
                 "request": args.request.apply(lambda known: json.dumps(launch.create_body(job, known))),
                 "regions": regions,
+                "allow_unattended": args.allow_unattended or None,
                 "marks": args.tags.apply(lambda known: as_variables({tag: known[tag] for tag in tags.ALL})),
             }
             self.instance = self.dynamic_child(InstanceProvider(), props)
@@ -55,13 +57,28 @@ class RunPodMachine(Machine):
         self.register_outputs({"instance_id": self.instance_id})
 
 
+def _stop_time(props: dict[str, Any], request: AttemptRequest) -> StopTime:
+    record = record_if_any(props)
+    return StopTime(
+        request.deadline, lambda: record.run.allow_unattended if record else "allow_unattended" in props
+    )
+
+
 class InstanceProvider(FixedProvider):
     @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         request = AttemptRequest.model_validate_json(props["intent"])
         body = json.loads(props["request"]) | {"env": props["marks"] | props["script"]}
-        pod_id = launch.create(body, request, props["regions"], StopTime(record_at(props), request.deadline))
+        pod_id = launch.create(body, request, props["regions"], _stop_time(props, request))
         return dynamic.CreateResult(pod_id, container_delete.outputs(props) | {"name": request.name})
+
+    def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
+        for pod in inventory.named(props["name"]):
+            if pod.status != "TERMINATED":
+                return refreshed(id_, props, inventory.machine_status(props["name"], pod).state)
+        if "intent" in props:  # the first release did not store it
+            inventory.require_same_account(AttemptRequest.model_validate_json(props["intent"]).offer)
+        return refreshed(id_, props, None)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         launcher, name = api.Api.launcher(), _props["name"]
@@ -82,8 +99,7 @@ class RecoveryProvider(FixedProvider):
     @sending_error_code()
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         request = AttemptRequest.model_validate_json(props["intent"])
-        stop_time = StopTime(record_at(props), request.deadline)
-        pod_id = recovery.start(props["kept"], request, props["script"], stop_time)
+        pod_id = recovery.start(props["kept"], request, props["script"], _stop_time(props, request))
         return dynamic.CreateResult(pod_id, {"name": request.name})
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ class RunPod(Provider[RunPodOptions]):
     traits = Traits(
         name=NAME,
         markets=("on-demand",),  # RunPod no longer sells spot pods
+        stand_ins={"registry": "not-known-yet"},
         secrets=(
             "RUNPOD_API_KEY",
             "DAYFLY_MACHINE_RUNPOD_API_KEY",

@@ -10,13 +10,12 @@ from dayfly.components.runpod import api
 from dayfly.components.runpod.api import Api
 from dayfly.components.runpod.wire import Pod
 from dayfly.errors import ProviderError
-from dayfly.record.run_record import RunRecord
 
 
 @dataclass(frozen=True)
 class StopTime:
-    record: RunRecord
     at: datetime
+    allows_unattended: Callable[[], bool]
 
     @property
     def field(self) -> dict[str, Any]:
@@ -42,7 +41,7 @@ class StopTime:
 
     def _require_another_end(self, why: str, started: Pod | None) -> None:
         key = api.machine_key()
-        if (key and (started is None or _controls(key, started))) or self.record.run.allow_unattended:
+        if (key and (started is None or _controls(key, started))) or self.allows_unattended():
             return
         raise ProviderError(
             f"{why}, so its bill might have no end. Set {api.MACHINE_KEY} to a key of this account with "

@@ -42,14 +42,7 @@ class SshInventory(Inventory):
     remembers_seconds = float("inf")  # the folder stays until we remove it
 
     def status_of(self, request: AttemptRequest) -> MachineStatus | None:
-        host, asked_at = Host.at(request.offer.place), time.time()
-        answer = ask_about(host, request.name, "look")
-        if "remains" not in answer:
-            return None
-        try:
-            return _machine_status(host, request.name, answer, asked_at)
-        except (KeyError, ValueError):
-            raise ProviderError(f"{host.options.host} gave an answer that is not understood") from None
+        return status_on(Host.at(request.offer.place), request.name)
 
     def remove(self, request: AttemptRequest, discard: bool = False) -> None:
         ask_about(Host.at(request.offer.place), request.name, "remove", discard="yes" if discard else "")
@@ -67,6 +60,17 @@ class SshInventory(Inventory):
                     priced = offer.model_copy(update={"rates": owner.rates})
                     found[name] = FoundMachine(name, owner.tags.get(RUN, ""), owner.deadline, priced)
         return list(found.values())
+
+
+def status_on(host: Host, name: str) -> MachineStatus | None:
+    asked_at = time.time()
+    answer = ask_about(host, name, "look")
+    if "remains" not in answer:
+        return None
+    try:
+        return _machine_status(host, name, answer, asked_at)
+    except (KeyError, ValueError):
+        raise ProviderError(f"{host.options.host} gave an answer that is not understood") from None
 
 
 def ask_about(host: Host, name: str, function: str, **variables: str) -> Answer:

@@ -6,18 +6,20 @@ import pulumi
 from pulumi import dynamic
 
 from dayfly.cloud_init.render import Guest
-from dayfly.components.machine import FixedProvider, Machine, MachineArgs, host_guest_sh
+from dayfly.components.machine import FixedProvider, Machine, MachineArgs, host_guest_sh, refreshed
 from dayfly.components.ssh.api import Answer, Host
-from dayfly.components.ssh.inventory import OwnerFile, ask_about, instance_id, root_of
+from dayfly.components.ssh.inventory import OwnerFile, ask_about, instance_id, root_of, status_on
 from dayfly.components.ssh.options import HostOptions
 
 
 class SshMachine(Machine):
     def __init__(self, args: MachineArgs[HostOptions]) -> None:
         super().__init__(args)
-        host, kept = Host.at(args.offer.place), args.kept.name if args.kept else ""
+        host = Host(args.job.options) if args.job.offline else Host.at(args.offer.place)
+        kept = args.kept.name if args.kept else ""
         variables = {"kept": kept and root_of(host, kept)}
         guest = Guest(host_guest_sh(__package__), variables, root=root_of(host, args.name))
+        self.address = host.options.host
         where = {"place": host.place, "name": args.name}
 
         def owner_file(known: list[Any]) -> str:
@@ -55,6 +57,13 @@ class InstanceProvider(FixedProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         host = Host.at(props["place"])
         return _created(instance_id(host, host.ask("start", name=props["name"])["pid"]), props)
+
+    def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
+        """The volume's delete also stops any process that has outlived the bootstrap."""
+        observed = status_on(Host.at(props["place"]), props["name"])
+        if observed is None or (observed.state == "stopped" and not observed.untagged):
+            return refreshed(id_, props, None)
+        return refreshed(id_, props, observed.state)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         _ask(_props, "stop")

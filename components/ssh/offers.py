@@ -2,7 +2,7 @@
 
 import os
 
-from dayfly.components.model import Finding, JobRequest
+from dayfly.components.model import NO_STORAGE, Finding, JobRequest
 from dayfly.components.ssh.api import Answer, Host, UnreachableError
 from dayfly.components.ssh.inventory import GONE, is_gone
 from dayfly.components.ssh.options import HostOptions
@@ -32,13 +32,15 @@ def the_host(job: JobRequest[HostOptions]) -> Offer:
 
 
 def fitness(job: JobRequest[HostOptions], facts: Answer) -> list[Finding]:
-    return [_system(job.options, facts), _folder(job, facts)]
+    return [_system(job, facts), _folder(job, facts)]
 
 
-def _system(options: HostOptions, facts: Answer) -> Finding:
+def _system(job: JobRequest[HostOptions], facts: Answer) -> Finding:
+    options = job.options
     if missing := facts["missing"].split():
         return Finding("system", False, f"{options.host} lacks {', '.join(missing)}", "Install them there.")
-    if facts["processor"] != "x86_64" and not (facts["python"] or os.environ.get("DAYFLY_UV_URL")):
+    needs_our_uv = job.storage != NO_STORAGE and not (facts["python"] or os.environ.get("DAYFLY_UV_URL"))
+    if facts["processor"] != "x86_64" and needs_our_uv:
         remedy = "Set DAYFLY_UV_URL and DAYFLY_UV_SHA256 to a build of uv for it."
         return Finding("system", False, f"{options.host} is {facts['processor']}, not x86_64", remedy)
     return Finding("system", True, f"Linux on {facts['processor']}")

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 
 class Ssh(Provider[HostOptions]):
-    traits = Traits(name="ssh", markets=("on-demand",), sells_gpus=False, runs_images=False)
+    traits = Traits(
+        name="ssh",
+        markets=("on-demand",),
+        sells_gpus=False,
+        runs_images=False,
+        stand_ins={"host": "not-known-yet"},
+    )
     options = HostOptions
 
     def offers(self, job: JobRequest[HostOptions]) -> list[Offer]:

@@ -22,7 +22,7 @@ _ROWS = 10
 
 
 def rent(
-    record: RunRecord, request: AttemptRequest, options: VastOptions, container: Mapping[str, Any]
+    record: RunRecord | None, request: AttemptRequest, options: VastOptions, container: Mapping[str, Any]
 ) -> int:
     """The new instance's id. Another ask is tried only when Vast says that the last one is gone."""
     body = {
@@ -37,14 +37,15 @@ def rent(
     }
     choices = _choices(request, options)
     # A host that fails stays the cheapest, so each machine and each retry begins one host further on.
-    earlier = record.requests()[: request.attempt_id - 1]
+    earlier = record.requests()[: request.attempt_id - 1] if record else []
     retries = sum((one.number, one.offer) == (request.number, request.offer) for one in earlier)
     first = (request.number - 1 + retries) % max(len(choices), 1)
     for tried, (ask, bid) in enumerate(choices[first:] + choices[:first]):
         rates = search.rates(ask, "on-demand", request.offer.disk_gb or 0, Decimal(0))
         quote = Quote(rates=rates | {"compute": bid or rates["compute"]})
         try:
-            record.write(attempt_key(request.attempt_id, QUOTE), quote)
+            if record:
+                record.write(attempt_key(request.attempt_id, QUOTE), quote)
         except DayflyError:
             if tried:  # the last ask's quote would pass for this one's
                 break

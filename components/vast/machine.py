@@ -11,7 +11,8 @@ from dayfly.components.machine import (
     Machine,
     MachineArgs,
     guest_sh,
-    record_at,
+    record_if_any,
+    refreshed,
     sending_error_code,
 )
 from dayfly.components.vast import api, inventory, launch, recovery
@@ -50,10 +51,17 @@ class InstanceProvider(FixedProvider):
         body["image_login"] = launch.image_login(props["image"]) if props["private_image"] else None
         request = AttemptRequest.model_validate_json(props["intent"])
         options = VastOptions.model_validate_json(props["options"])
-        instance_id = launch.rent(record_at(props), request, options, body)
+        instance_id = launch.rent(record_if_any(props), request, options, body)
         if props.get("kept"):
             recovery.copy_to(instance_id, props["kept"])
         return dynamic.CreateResult(str(instance_id), container_delete.outputs(props))
+
+    def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
+        if instance := api.instance(id_):
+            return refreshed(id_, props, inventory.machine_status(instance).state)
+        if "intent" in props:  # the first release did not store it
+            inventory.require_same_account(AttemptRequest.model_validate_json(props["intent"]).offer)
+        return refreshed(id_, props, None)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         if not (instance := api.instance(_id)):

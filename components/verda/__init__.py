@@ -1,1 +1,12 @@
 """Verda: VMs in Finland, with any S3 bucket as the store."""
+
+from typing import TYPE_CHECKING
+
+from dayfly.components.public import lazily
+
+__all__ = ["TrainingMachine", "TrainingMachineArgs"]
+
+if TYPE_CHECKING:
+    from dayfly.stacks.standalone.training_machine import TrainingMachine, TrainingMachineArgs
+else:
+    __getattr__ = lazily(__name__)

@@ -17,6 +17,7 @@ from dayfly.components.machine import (
     guest_sh,
     key_that_nobody_holds,
     plain_errors,
+    refreshed,
     sending_error_code,
 )
 from dayfly.components.verda import credentials, inventory, launch, ownership
@@ -30,6 +31,8 @@ _REMOVAL_SECONDS, _ERROR_SECONDS = 900, 30
 
 
 class VerdaMachine(Machine):
+    gets_address = True
+
     def __init__(self, args: MachineArgs[VerdaOptions]) -> None:
         with plain_errors():
             guest = _guest(args)
@@ -56,6 +59,7 @@ class VerdaMachine(Machine):
             "ssh_key": self.key.id if self.key else key_id,
             "os_volume": self.volume.id if self.volume else None,
             "kept": args.kept.name if args.kept else None,
+            "disposable": None if args.record else True,
         }
         self.instance = self.dynamic_child(InstanceProvider(), props)
         self.instance_id = self.instance.id
@@ -64,8 +68,9 @@ class VerdaMachine(Machine):
 
 def _guest(args: MachineArgs[VerdaOptions]) -> Guest:
     """Read at each launch, since a later attempt may start from another computer."""
-    credential = credentials.machine() if args.offer.ends_itself else None
-    if args.offer.ends_itself and credential is None:
+    is_needed = args.offer.ends_itself and not args.job.offline
+    credential = credentials.machine() if is_needed else None
+    if is_needed and credential is None:
         raise credentials.machine_missing()
     variables = {
         "verda_url": credentials.base_url(),
@@ -136,17 +141,28 @@ class InstanceProvider(FixedProvider):
             # The trash bills nothing, and for 96 hours a volume whose job had ended can be restored from it.
             # Without a credential, the machine may wait longer, powered off, for its volume to be kept.
             if spot:
-                volume["on_spot_discontinue"] = "move_to_trash" if offer.ends_itself else "keep_detached"
+                may_go = offer.ends_itself or props.get("disposable")
+                volume["on_spot_discontinue"] = "move_to_trash" if may_go else "keep_detached"
             body |= {"image": offer.place["image"], "os_volume": volume}
         launch.recheck(api, request)
-        outputs = {"intent": props["intent"], "run": props["tags"]["dayfly-run"]}
+        outputs = {"intent": props["intent"]}
+        outputs |= {} if props.get("disposable") else {"run": props["tags"]["dayfly-run"]}
         return dynamic.CreateResult(launch.buy(api, request.name, body), outputs)
+
+    def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
+        request = _attempt_request(props)
+        observed = VerdaInventory().status_of(request)
+        # The volume is a resource of its own, but it is this one's delete that keeps it.
+        if observed and (observed.untagged or observed.state == "kept"):
+            return refreshed(id_, props, observed.state)
+        is_there = inventory.instances(Api.launcher(), request.name)
+        return refreshed(id_, props, observed.state if observed and is_there else None)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         request = _attempt_request(_props)
         # If it is off and its attempt has not ended, the store may be down and the outputs only on its disk.
         observed = VerdaInventory().status_of(request)
-        if observed and observed.untagged:
+        if observed and observed.untagged and "run" in _props:
             VerdaInventory().keep(request, _props["run"])
         _remove(request)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+from uuid import UUID
 
 from dayfly.components.contract import Inventory, LivePrices, Provider
 from dayfly.components.model import Finding, JobRequest, Terms, Traits
@@ -20,6 +21,7 @@ class Verda(Provider[VerdaOptions]):
     traits = Traits(
         name=NAME,
         markets=MARKETS,
+        stand_ins={"ssh_key_id": str(UUID(int=0)), "host_image": "not-known-yet"},
         secrets=(
             "VERDA_CLIENT_ID",
             "VERDA_CLIENT_SECRET",

@@ -1,7 +1,7 @@
 """Beginning an attempt: its request is written to the record before anything is created."""
 
 import hashlib
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from dayfly.plan.budget import time_to_save
 from dayfly.plan.decide import Launch
@@ -19,16 +19,6 @@ def machine_name(record: RunRecord, attempt_id: int) -> str:
     return f"dayfly-{hashlib.sha256(record.url.encode()).hexdigest()[:12]}-{attempt_id}"
 
 
-def tags_of(record: RunRecord, request: AttemptRequest) -> dict[str, str]:
-    return record.run.spec.tags | {
-        "dayfly-installation": record.store.installation,
-        "dayfly-run": record.run_id,
-        "dayfly-attempt": str(request.number),
-        "dayfly-machine": request.name,
-        "dayfly-deadline": str(int(request.deadline.timestamp())),
-    }
-
-
 def begin_attempt(
     record: RunRecord, launch: Launch, clock: Clock, kept: AttemptRequest | None = None
 ) -> AttemptRequest | None:
@@ -36,8 +26,18 @@ def begin_attempt(
     now = clock.set_by(record).now()
     if launch.offer.gpu:
         record.store.put(f"{_PROVIDERS}/{launch.offer.provider}", b"")
+    request = request_of(record, launch, now, kept)
+    if not record.write_once(attempt_key(launch.attempt_id, REQUEST), request):
+        return None
+    launches.remember(record, request)
+    return request
+
+
+def request_of(
+    record: RunRecord, launch: Launch, now: datetime, kept: AttemptRequest | None = None
+) -> AttemptRequest:
     work_seconds, life_seconds = time_to_save(launch.seconds)
-    request = AttemptRequest(
+    return AttemptRequest(
         attempt_id=launch.attempt_id,
         number=launch.number,
         offer=launch.offer,
@@ -52,10 +52,6 @@ def begin_attempt(
         recovers=kept.attempt_id if kept else None,
         recovers_node=kept.node if kept else 0,
     )
-    if not record.write_once(attempt_key(launch.attempt_id, REQUEST), request):
-        return None
-    launches.remember(record, request)
-    return request
 
 
 def providers_used(store: Store) -> set[str]:

@@ -88,10 +88,11 @@ def search(
     for name in sorted(required if clues.is_complete else {*required, *registry.NAMES}):
         doubts = found.doubts if name in required else []
         with _noting_failure(doubts, name, "provider", name):
-            if name in required or _may_have_machines(name, record):
+            places = [offer for offer in offers if offer.provider == name]
+            named = registry.provider(name).inventory().other_accounts(record.store.location, ())
+            if name in required or _may_have_machines(name, record, bool(named)):
                 inventory = registry.launchable(name).inventory()
-                places = [offer for offer in offers if offer.provider == name]
-                tagged = inventory.find_all(record.store.installation, places)
+                tagged = inventory.find_all(record.store.installation, [*places, *named])
                 candidates += [request_of(one) for one in tagged if stem_of(one.name) == stem]
         if doubts and name not in required:
             reporter.debug(f"skipped {name}: {doubts[0].why}")
@@ -177,11 +178,11 @@ def _clues(record: RunRecord, known: Sequence[AttemptRequest]) -> _Clues:
     return clues
 
 
-def _may_have_machines(name: str, record: RunRecord) -> bool:
+def _may_have_machines(name: str, record: RunRecord, names_login: bool) -> bool:
     provider = registry.provider(name)
     if provider.traits.remote and record.store.location.scheme == "file":
         return False
-    return provider.has_credentials()
+    return names_login or provider.has_credentials()
 
 
 def _let_save(record: RunRecord, running: Sequence[AttemptRequest], clock: Clock, reporter: Reporter) -> bool:

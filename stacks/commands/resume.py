@@ -130,6 +130,7 @@ class _Archive(Bundle):
     path: Path
     sha256: str
 
+    @functools.cached_property
     def digest(self) -> str:
         return self.sha256
 

@@ -147,7 +147,7 @@ def require_removable(record: RunRecord, force: bool) -> None:
         raise UsageError(f"the run `{run.run_id}` is not torn down", destroy_first)
     if not force:
         what = f"the stack {run.owner.project}/{run.owner.stack} still holds the run `{run.run_id}`"
-        raise UsageError(what, "Run `pulumi destroy` there first, or add --force if that stack is gone.")
+        raise UsageError(what, "Remove the job from that stack first, or add --force if the stack is gone.")
     for request in record.requests():
         if (observed := inventory_of(request).status_of(request)) and observed.state != "gone":
             raise StillBillingError(f"{observed.id} is still there", destroy_first)

@@ -15,7 +15,7 @@ from dayfly.stacks.policy_pack import RUN_TYPE, violations
 
 
 def validate(args: ResourceValidationArgs, report: ReportViolation) -> None:
-    if args.resource_type == RUN_TYPE:
+    if args.resource_type == RUN_TYPE and "request" in args.props:  # without one, it opens no run
         for message in violations(args.props["request"], args.get_config()):
             report(message, None)
 

@@ -14,8 +14,9 @@ from dayfly.stacks.prepare.providers import ANY, provider_names
 def chosen_storage(job: Job, flag: str | None) -> Location | None:
     """The one that the user chose: by the flag, in the spec, in DAYFLY_STORAGE or with `dayfly setup`."""
     if flag or not job.spec.storage:
-        return stores.configured(flag) or stores.saved_default()
-    return job.spec.storage
+        chosen = stores.configured(flag) or stores.saved_default()
+        return chosen and _with_login(job.spec, chosen)
+    return _with_login(job.spec, job.spec.storage)
 
 
 def reachable_storage(job: Job, flag: str | None) -> Location:
@@ -44,8 +45,15 @@ def bucket_advice(provider: str) -> str:
 def completed_spec(spec: JobSpec, storage: Location, offline: bool) -> JobSpec:
     """The spec that the run's record will hold."""
     inputs = {name: stores.resolve(source, storage, offline) for name, source in spec.inputs.items()}
+    inputs = {name: _with_login(spec, source) for name, source in inputs.items()}
     changes = {"storage": storage, "inputs": inputs, "options": _options(spec), "regions": _regions(spec)}
     return spec.model_copy(update=changes)
+
+
+def _with_login(spec: JobSpec, bucket: Location) -> Location:
+    for name in spec.options.keys() & {*registry.NAMES}:
+        bucket = registry.provider(name).storage().with_login(bucket, spec.options[name])
+    return bucket
 
 
 def _regions(spec: JobSpec) -> tuple[str, ...]:

@@ -56,7 +56,10 @@ def _ask(requests: Mapping[str, JobRequest[Any]]) -> ProviderOffers:
 
 def _offers_of(name: str, job: JobRequest[Any]) -> list[Offer]:
     provider, limits = registry.provider(name), job.spec.limits
-    if job.spec.provider == ANY and not job.offline and not registry.launchable(name).has_credentials():
+    may_lack_login = job.spec.provider == ANY and not (
+        job.offline or "login" in job.spec.options.get(name, {})
+    )
+    if may_lack_login and not registry.launchable(name).has_credentials():
         raise UsageError(
             f"there are no credentials for {name}", "`dayfly check PROVIDER` says what it needs."
         )

@@ -137,11 +137,15 @@ def review_plan(
     storage_flag: str | None = None,
     contents_of: Callable[[JobSpec], Contents] = Contents,
     offline: bool = False,
+    fills_gaps: bool = False,
 ) -> Plan:
-    """The plan for a preview. A job that breaks a policy is still priced, and has `breaches`."""
+    """The plan for a preview. A job that breaks a policy is still priced, and has `breaches`.
+
+    With `fills_gaps`, an offline plan still asks the hub, and the providers that the catalog may not list.
+    """
     validate_job(job, dataset=contents_of is Contents)
     try:
-        return _plan(job, storage_flag, contents_of, offline)
+        return _plan(job, storage_flag, contents_of, offline, fills_gaps=fills_gaps)
     except PROVIDER_ERRORS:
         check_policy(job, storage_flag)
         raise
@@ -153,6 +157,7 @@ def _plan(
     contents_of: Callable[[JobSpec], Contents],
     offline: bool,
     shares_budget: bool = False,
+    fills_gaps: bool = False,
 ) -> Plan:
     # 1. Spec. If it names what a policy forbids, it is priced as it was written.
     policies, stated_storage = job.policies, reachable_storage(job, storage_flag)
@@ -163,11 +168,12 @@ def _plan(
     storage = stores.resolve(stated_storage, offline=offline)
     spec = completed_spec(job.spec, storage, offline)
     contents = contents_of(spec)
-    recipe = _check_recipe(job, contents, offline)
+    recipe = _check_recipe(job, contents, offline and not fills_gaps)
 
     # 3. Offers.
     def request_of(seen: JobSpec, provider: str) -> JobRequest[Any]:
-        request = job_request(seen, provider, contents.inputs, offline, recipe.disk_gb)
+        is_gap = fills_gaps and not registry.provider(provider).traits.prices_may_be_stored
+        request = job_request(seen, provider, contents.inputs, offline and not is_gap, recipe.disk_gb)
         return replace(request, memory_gb=recipe.memory_gb)
 
     wanted = recipe.narrowed(spec)

@@ -55,15 +55,25 @@ class Contents:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for the same job in another checkout."""
+        return self.fingerprint_with(self.spec)
+
+    def fingerprint_with(self, spec: JobSpec) -> str:
         # Without defaults, so that a release that adds a field does not make an open run look changed.
-        spec = self.spec.model_dump_json(exclude={"workdir", "inputs", "storage"}, exclude_defaults=True)
-        whole = hashlib.sha256(spec.encode())
-        whole.update(self.workdir.digest().encode())
+        text = spec.model_dump_json(exclude={"workdir", "inputs", "storage"}, exclude_defaults=True)
+        whole = hashlib.sha256(text.encode())
+        whole.update(self.workdir.digest.encode())
         for item in self.inputs:
-            local = inputs.local_files(item)
-            described = bundle.Bundle(local, 0).digest() if local else item.model_dump_json()
+            described = self.local_digests.get(item.name) or item.model_dump_json(
+                exclude={"source": {"login"}}
+            )
             whole.update(f"{item.name}\0{described}".encode())
         return whole.hexdigest()
+
+    @functools.cached_property
+    def local_digests(self) -> dict[str, str]:
+        """Of the inputs on this computer, by name."""
+        found = ((item.name, inputs.local_files(item)) for item in self.inputs if item.files)
+        return {name: bundle.Bundle(local, 0).digest for name, local in found if local}
 
     def with_rules(self, policies: tuple[Policy, ...], allow_unattended: bool) -> Self:
         """These go into the record but not into the fingerprint, so a new rule changes no open run."""

@@ -286,10 +286,8 @@ class Lifecycle:
         for request in record.requests()[-1:] if show_logs else ():
             self._follower.show_logs(request.attempt_id)
         if self.stack is None:
-            owner, then = record.run.owner, "up" if receipt.status == "interrupted" else "destroy"
-            self.reporter.note(
-                f"the stack {owner.project}/{owner.stack} is your own: run `pulumi {then}` there"
-            )
+            owner = record.run.owner
+            self.reporter.note(f"the stack {owner.project}/{owner.stack} is your own: run `pulumi up` there")
         if receipt.leftovers or self.stack is None or not record.has(RECEIPT):
             return receipt
         self.reporter.busy("destroying the stack")

@@ -52,7 +52,7 @@ def _open_run(plan: Plan, stack: str | None, replace: bool, reporter: Reporter) 
     if record and not record.run.owner.managed:
         owner = record.run.owner
         what = f"the run `{record.run_id}` belongs to your own stack {owner.project}/{owner.stack}"
-        raise UsageError(what, "Choose another --stack, or run `pulumi destroy` there.")
+        raise UsageError(what, "Choose another --stack.")
     if record and record.run.fingerprint != plan.contents.fingerprint and not replace:
         what = f"the run `{record.run_id}` is still open, with another spec or code"
         raise UsageError(what, "Add --replace to cancel it and start this one, or choose another --stack.")

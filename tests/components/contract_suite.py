@@ -1,25 +1,31 @@
 """What every provider must do. Subclass `ProviderContract` as `Test...` and give it a `world` fixture."""
 
 import contextlib
+import importlib
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pulumi
 import pytest
 
 from dayfly.errors import ProviderError
 from dayfly.plan.receipt import exit_code
 from dayfly.record import launches
-from dayfly.record.formats import Heartbeat, now
+from dayfly.record.formats import AttemptRequest, Heartbeat, now
 from dayfly.record.run_record import CLOSED, HEARTBEAT, REQUEST, RUN, SECRETS, attempt_key
 from dayfly.record.store import Store
 from dayfly.spec.load import load
 from dayfly.stacks import TrainingJob
 from dayfly.stacks.attempts.inventory import inventory_of
 from dayfly.stacks.prepare.plan import make_plan
-from tests.clouds.kit.inprocess import Stack
+from dayfly.stacks.standalone.resources import LaunchProvider
+from tests.clouds.kit.inprocess import Stack, StepFailed
+from tests.components.mocked import declared_by
+from tests.components.refresh import refresh
 from tests.harness import Rehearsal, wait_for
+from tests.programs import Made
 
 
 @dataclass
@@ -34,6 +40,47 @@ class World:
     unreachable: Callable[[], contextlib.AbstractContextManager]
     config: dict | None = None
     cloud: object = None  # the emulator, if there is one: it has `meter` and `booter`
+
+
+class Box:
+    """A stack with a `TrainingMachine` like the machine of the world's job."""
+
+    def __init__(self, world):
+        self.stack = Stack(*world.plugins, config=world.config)
+        self.provider = name = world.job["provider"]
+        self.args = {key: world.job[key] for key in ("gpu", "disk", "market", "regions") if key in world.job}
+        self.args |= {
+            "script": "sleep 600",
+            "duration": "1h",
+            "options": world.job.get("options", {}).get(name),
+        }
+        self.args |= {"regions": "us-east-1"} if name == "aws" else {}  # each region is asked for its prices
+
+    def program(self):
+        machine = importlib.import_module(f"dayfly.components.{self.provider}").TrainingMachine(
+            "box", self.args
+        )
+        for name in ("id", "address", "price", "worst_case"):
+            pulumi.export(name, getattr(machine, name))
+
+    def up(self, **changes):
+        self.args |= changes
+        return self.stack.up(self.program)
+
+    def fail_and_lose_track(self):
+        """An update in which the instance is made, but does not get into the state."""
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(StepFailed, match="ZeroDivisionError"):
+            patch.setattr(LaunchProvider, "create", lambda *_: 1 / 0)
+            self.up()
+        self.stack.resources.remove(*self.instances())
+
+    def instances(self, resources=None):
+        return [r for r in resources or self.stack.resources if re.search("Instance$|Droplet$", r.type)]
+
+    def status(self):
+        (teardown,) = self.stack.of_type("pulumi-python:dynamic/dayfly:Teardown")
+        request = AttemptRequest.model_validate_json(teardown.outputs["request"])
+        return inventory_of(request).status_of(request)
 
 
 @pytest.mark.usefixtures("workdir")
@@ -56,6 +103,24 @@ class ProviderContract:
         assert world.everything() == []
         assert list(Store(make_plan(load(world.job)).storage).objects("")) == []
 
+    @pytest.mark.slow
+    def test_a_job_is_previewed_before_its_storage_exists_and_trains_into_it(self, world):
+        stack, storage = Stack(*world.plugins, config=world.config), make_plan(load(world.job)).storage
+
+        def program():
+            bucket = storage.model_dump(exclude_none=True) | {"url": Made("bucket", storage.url).value}
+            TrainingJob("job", world.job | {"storage": bucket}, wait=False)
+
+        declared = stack.preview(program)
+        (run,) = (resource for resource in declared if resource.type.endswith(":Run"))
+        assert any(re.search("Instance$|Droplet$", resource.type) for resource in declared)
+        assert world.everything() == [] and "not-known-yet" not in str([one.inputs for one in declared])
+        stack.up(program)
+        assert world.billing()
+        assert bool(float(run.inputs["hourly_usd"])) == bool(make_plan(load(world.job)).cost.hourly_usd)
+        stack.destroy()
+        assert world.everything() == []
+
     def test_a_launched_machine_is_in_the_inventory_under_the_id_on_the_receipt(self, run, world):
         receipt = run.launch()
         observed = inventory_of(run.request).status_of(run.request)
@@ -64,8 +129,26 @@ class ProviderContract:
         assert world.billing()
         run.destroy()
 
-    def test_another_up_changes_nothing(self, run):
+    @pytest.mark.slow
+    def test_a_refresh_sees_a_lost_machine_and_never_takes_an_error_for_that(self, run, world):
+        (attempt,) = run.launch().attempts
+        dynamic = [r for r in run.stack.resources if re.search("dynamic.*Instance$", r.type)]
+        assert refresh(run.stack) == []
+        for instance in dynamic:  # a plugin reads its own resources
+            with world.unreachable(), pytest.raises(ProviderError):
+                refresh(run.stack)
+            world.lose(attempt.instance_id)
+            assert wait_for(lambda: refresh(run.stack)) == [instance]
+        run.engine.destroy()
+        assert world.everything() == []
+
+    def test_resources_have_readable_names_and_another_up_changes_nothing(self, run):
         run.launch()
+        label, parts = f"{run.record.run_id}-1", [r for r in run.stack.resources if ":Machine" in r.urn]
+        assert len(parts) > 1 and all(part.name.startswith(label) for part in parts)
+        for part in parts:
+            old_names = {urn.rpartition("::")[2] for urn in part.options.aliasURNs}
+            assert part.name.replace(label, run.request.name) in old_names
         steps = list(run.stack.steps)
         run.engine.up()
         assert run.stack.steps == steps
@@ -164,4 +247,51 @@ class ProviderContract:
         assert (second.number, second.ended_at) == (2, None)
         assert len(world.billing()) == alone
         run.destroy()
+        assert world.everything() == []
+
+    @pytest.fixture
+    def box(self, world, monkeypatch, skipping_clock):
+        for name in ("DAYFLY_MACHINE_S3_ACCESS_KEY_ID", "DAYFLY_MACHINE_S3_SECRET_ACCESS_KEY"):
+            monkeypatch.delenv(name, raising=False)
+        return Box(world)
+
+    @pytest.mark.slow
+    def test_a_training_machine_is_previewed_and_unit_tested_without_a_trace(self, box, world, home):
+        previewed = box.stack.preview(box.program)
+        assert [instance.name for instance in box.instances(previewed)] == ["box"]
+        assert "not-known-yet" not in json.dumps([resource.inputs for resource in previewed])
+        with world.unreachable():
+            assert any(re.search("Instance$|Droplet$", one.typ) for one in declared_by(box.program))
+        assert world.everything() == [] and not (home / "storage").exists()
+
+    @pytest.mark.slow
+    def test_a_training_machine_is_rented_once_even_after_its_end(self, box, world):
+        outputs, observed = box.up(), box.status()
+        assert (outputs["id"], observed.state) == (observed.id, "running")
+        assert outputs.get("address") == ("127.0.0.1" if box.provider == "local" else observed.address)
+        assert outputs["price"] <= outputs["worst_case"] + 0.001 <= 2 * outputs["price"] + 0.001
+        steps = list(box.stack.steps)
+        assert refresh(box.stack) == []
+        assert (box.up(duration="60m"), box.stack.steps) == (outputs, steps)
+        world.lose(observed.id)
+        wait_for(lambda: getattr(box.status(), "state", None) != "running")
+        assert (box.up(), box.stack.steps) == (outputs, steps)
+        assert refresh(box.stack) and box.up() == outputs
+        assert {step for step, _ in box.stack.steps[len(steps) :]} == {"delete"}
+        assert (box.instances(), world.everything()) == ([], [])
+        box.stack.destroy()
+
+    @pytest.mark.slow
+    def test_a_training_machine_is_replaced_and_destroyed_without_harm_to_its_namesake(self, box, world):
+        namesake = Box(world)
+        namesake.fail_and_lose_track()
+        before = sorted(map(str, world.everything()))
+        box.up()
+        first, billing = box.status().name, len(world.billing())
+        box.up(script="sleep 601")
+        assert box.status().name != first and len(world.billing()) == billing
+        world.lose(box.status().id)
+        box.stack.destroy()
+        assert sorted(map(str, world.everything())) == before != []
+        namesake.stack.destroy()
         assert world.everything() == []

@@ -21,6 +21,7 @@ from dayfly.trainer.recipes.rewards import Reply, Rewards
 from tests.cli.test_commands import cli as cli
 from tests.cli.test_preview import commit, git, write
 from tests.clouds.kit.inprocess import Stack
+from tests.components.mocked import declared_by
 from tests.harness import Rehearsal
 from tests.manual import shell
 from tests.manual.pages import BLOCKS, Code, block
@@ -115,6 +116,12 @@ def python_api(code, cli):
     assert names["receipt"].status == "succeeded" and Path("out/model.json").exists()
 
 
+def machine_program(code, cli):
+    (instance,) = (one for one in declared_by(lambda: exec(code.text, {})) if one.typ.endswith(":Instance"))
+    assert instance.inputs["rootBlockDevice"]["volumeSize"] == 200
+    assert "iamInstanceProfile" not in instance.inputs
+
+
 def calls_fit(code, known):
     """A fragment cannot run, but each call of a known name must fit its real signature."""
     found = [node for node in ast.walk(ast.parse(code.text)) if isinstance(node, ast.Call)]
@@ -190,6 +197,7 @@ KINDS = [
     ("yaml", "", job),
     ("yml", "- id:", action_step),
     ("json", '{\n  "Version"', launcher_rights),
+    ("python", "import pulumi\n\nfrom dayfly.components", machine_program),
     ("python", "import dayfly\n", decorated_script),
     ("python", "import dayfly.stacks", python_api),
     ("python", "import pulumi", pulumi_program),

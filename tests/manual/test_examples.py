@@ -20,6 +20,7 @@ RUN_BY = {
     "decorator": "tests/manual/test_examples.py",
     "gitlab": "tests/clouds/github/test_files.py",
     "grpo": "benchmarks/grpo.py",
+    "pulumi": "tests/clouds/aws/test_example.py",
     "quickstart": "tests/recipes/test_sft.py",
     "smoke": "tests/clouds/smoke.py",
 }

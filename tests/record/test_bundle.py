@@ -89,10 +89,10 @@ def test_links_are_followed_modes_are_kept_and_oddities_are_passed_over(tmp_path
 
 
 def test_the_digest_follows_contents_and_not_times(tmp_path):
-    before = bundle.of_workdir(tree(tmp_path, {"a": "1"})).digest()
+    before = bundle.of_workdir(tree(tmp_path, {"a": "1"})).digest
     os.utime(tmp_path / "a", (0, 0))
-    assert bundle.of_workdir(tmp_path).digest() == before
-    assert bundle.of_workdir(tree(tmp_path, {"a": "2"})).digest() != before
+    assert bundle.of_workdir(tmp_path).digest == before
+    assert bundle.of_workdir(tree(tmp_path, {"a": "2"})).digest != before
 
 
 def test_too_much_is_refused_before_anything_is_read(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from dayfly.record import stores
 from dayfly.record.run_record import CANCEL, CLOSED
 from dayfly.record.store import Store
 from dayfly.stacks import TrainingJob, resources
+from dayfly.stacks.attempts.follow import Follower
 from dayfly.stacks.commands import rm
 from dayfly.stacks.reporter import Reporter
 from dayfly.stacks.runs import start
@@ -158,25 +159,10 @@ def test_a_result_that_cannot_be_read_releases_the_machine_and_keeps_the_volume(
     assert LocalInventory().status_of(job.request).state == "kept"
 
 
-@pytest.mark.slow
-def test_a_changed_job_is_never_answered_with_the_old_runs_success(workdir):
-    stack = Stack()
-    assert stack.up(program(QUICK))["receipt"]["status"] == "succeeded"
-    with pytest.raises(pulumi.RunError, match="has changed"):
-        stack.up(program(QUICK | {"env": {"A": "1"}}))
-    with pytest.raises(StepFailed, match="still holds"):
-        stack.up(program(QUICK | {"storage": "../elsewhere"}))
-    (workdir / "train.py").touch()
-    with pytest.raises(pulumi.RunError, match="has changed"):
-        stack.up(program(QUICK))
-    stack.destroy()
-    assert stack.up(program(QUICK))["receipt"]["run_id"] == "demo-2"
-
-
 def test_another_stack_cannot_take_over_an_open_run(home):
     own = Stack(name="a")
     own.up(program(ENDLESS, wait=False))
-    with pytest.raises(pulumi.RunError, match="dayfly/a"):
+    with pytest.raises(StepFailed, match="dayfly/a"):
         Stack(name="b").up(program(ENDLESS, wait=False))
     with pytest.raises(StepFailed, match="another backend"):
         Stack(name="a").up(program(ENDLESS, wait=False))
@@ -201,10 +187,21 @@ def test_after_an_up_died_while_creating_its_machine_is_not_made_again(monkeypat
         fail_after(patch, machine.InstanceProvider, "create", RuntimeError("killed"))
         stack.up(program(ENDLESS))
     with pytest.raises(pulumi.RunError, match="dayfly watch demo"):
-        stack.up(program(ENDLESS))
+        stack.up(program(ENDLESS, wait=False))
     assert len(list(home.glob("machines/*"))) == 1
     stack.destroy()
     assert not list(home.glob("machines/*")) and stores.find("demo").has(CLOSED)
+
+
+@pytest.mark.slow
+def test_a_waiting_update_follows_such_a_machine_to_its_end(monkeypatch, tmp_path):
+    stack, job = Stack(), QUICK | {"run": f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"}
+    with monkeypatch.context() as patch, pytest.raises(StepFailed):
+        fail_after(patch, machine.InstanceProvider, "create", RuntimeError("killed"))
+        stack.up(program(job))
+    monkeypatch.setattr(Follower, "show_logs", lambda *_: (tmp_path / "go").touch())
+    receipt = stack.up(program(job))["receipt"]
+    assert (receipt["status"], len(receipt["attempts"])) == ("succeeded", 1)
 
 
 def test_dayfly_ends_a_run_on_a_users_own_stack_but_leaves_the_stack_to_them(home):

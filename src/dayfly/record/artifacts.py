@@ -44,6 +44,17 @@ def of_run(record: RunRecord, state: RunState, kept: Index) -> list[Entry]:
     return _with_other_areas(outputs, read, not outputs and (has_succeeded or bool(kept.snapshots)))
 
 
+def delivered(record: RunRecord, state: RunState, kept: Index) -> list[Entry]:
+    """What a user gets: the run's artifacts, and any others that its receipt still lists."""
+    return _overlaid([of_run(record, state, kept), _on_receipt(record)])
+
+
+def without_links(entries: Iterable[Entry]) -> list[Entry]:
+    """Replaces each link with its target's files, as among the outputs."""
+    inside = [e._replace(path=f"{OUTPUT}/{e.path}", leads_to=f"{OUTPUT}/{e.leads_to}") for e in entries]
+    return _area(inside, OUTPUT)
+
+
 def final_trees(state: RunState) -> dict[int, Tree]:
     """By node: the folders as the last attempt left them."""
     each = (state.attempts[-1].nodes or state.attempts[-1:]) if state.attempts else ()
@@ -98,7 +109,7 @@ def download(
             elif checkpoints:
                 return _first_intact(record, kept, new_download)
             else:
-                entries = _overlaid([of_run(record, record.state(), kept), _on_receipt(record)])
+                entries = delivered(record, record.state(), kept)
             return new_download().fetch(entries), []
         except RecordError:
             if index.read(record) == kept:  # otherwise a running job has just pruned the snapshot

@@ -1,6 +1,7 @@
 """The job's workdir and dayfly's own code, as zip files that depend only on their contents."""
 
 import builtins
+import functools
 import hashlib
 import io
 import shutil
@@ -29,6 +30,7 @@ class Bundle:
     bytes: int
     masked: "Mapping[Path, builtins.bytes]" = field(default_factory=dict, kw_only=True)  # sent in their place
 
+    @functools.cached_property
     def digest(self) -> str:
         whole = hashlib.sha256()
         for name, path in self.files.items():

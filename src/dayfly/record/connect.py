@@ -1,6 +1,6 @@
 """Opens a folder or a bucket with obstore.
 
-The bootstrap embeds this file to fetch the agent, so it imports nothing of dayfly.
+The bootstrap embeds this file to fetch the agent, so a remote machine must need nothing of dayfly for it.
 """
 
 import functools
@@ -59,6 +59,10 @@ def connect(location: Mapping[str, Any], access: Access, slow: bool = False) -> 
         common["endpoint"] = common["aws_endpoint_url_s3"] = endpoint
     if kms_key:
         common |= {"server_side_encryption": "aws:kms", "sse_kms_key_id": kms_key}
+    if location.get("login") and not access:
+        from dayfly.record.aws_session import s3_keys
+
+        return S3Store(bucket, **common, credential_provider=s3_keys(location["login"]))
     return S3Store(bucket, **common, **_s3_credentials(access, endpoint or ""))
 
 

@@ -1,5 +1,6 @@
 """Downloads a run's files from its record. Their names come from a machine, so they are not trusted."""
 
+import abc
 import contextlib
 import filecmp
 import itertools
@@ -10,6 +11,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from dayfly.errors import DayflyError, RecordError
 from dayfly.record import files
@@ -21,16 +23,63 @@ from dayfly.record.store import PART_BYTES, pieces_of
 
 
 @dataclass
-class Download:
-    """A download into one folder. Without `overwrite`, a file there that differs is renamed to `NAME.~1~`."""
+class Transfer(abc.ABC):
+    """Reads files from a record, however they are stored. A subclass verifies and writes them."""
 
     record: RunRecord
+    problems: list[RecordError] = field(default_factory=list, kw_only=True)
+
+    def get(self, entries: Sequence[Entry]) -> Self:
+        """Transfers the files. A bad one goes into `problems`, and does not stop the rest."""
+        packs: dict[Part, list[Entry]] = {}
+        loose = []
+        for entry in (entry for entry in entries if entry.kind in ("file", "zip")):
+            if len(entry.parts) == 1 and not entry.is_one_object:
+                packs.setdefault(entry.parts[0]._replace(bytes=0, offset=None), []).append(entry)
+            else:
+                loose.append(entry)
+        files.in_parallel(list(packs), lambda _: PART_BYTES - 1, lambda pack: self._pack(pack, packs[pack]))
+        files.in_parallel(loose, lambda entry: entry.bytes, self._file)
+        return self
+
+    def _pack(self, pack: Part, entries: list[Entry]) -> None:
+        data = self.record.store.get(pack.key(self.record)) or b""
+        for entry in entries:
+            self._file(entry, memoryview(data)[entry.parts[0].offset :][: entry.bytes])
+
+    def _file(self, entry: Entry, content: memoryview | None = None) -> None:
+        try:
+            if not (entry.sha256 and entry.parts):
+                raise RecordError(f"the record has no SHA-256 for {entry.path!r}")
+            self._take(entry, content)
+        except RecordError as error:
+            self.problems.append(error)
+
+    def _take(self, entry: Entry, content: memoryview | None) -> None:
+        try:
+            self._write(entry, self._pieces(entry) if content is None else iter([content]))
+        except RecordError:  # it may have been damaged on the way
+            self._write(entry, self._pieces(entry))
+
+    def _pieces(self, entry: Entry) -> Iterator[memoryview]:
+        for part in entry.parts:
+            pieces = self.record.store.stream(part.key(self.record), part.bytes <= PART_BYTES)
+            yield from pieces if part.offset is None else [next(pieces)[part.offset :][: part.bytes]]
+
+    @abc.abstractmethod
+    def _write(self, entry: Entry, pieces: Iterator[memoryview]) -> None:
+        """Raises RecordError, and writes nothing, if the pieces are not the entry's bytes."""
+
+
+@dataclass
+class Download(Transfer):
+    """A download into one folder. Without `overwrite`, a file there that differs is renamed to `NAME.~1~`."""
+
     folder: Path
     progress: Progress = lambda count: None
     overwrite: bool = False
     written: list[Path] = field(default_factory=list)
     backups: list[Path] = field(default_factory=list)
-    problems: list[RecordError] = field(default_factory=list)
 
     def fetch(self, entries: Sequence[Entry]) -> "Download":
         self.get(entries).finish(entries)
@@ -44,19 +93,6 @@ class Download:
                 for draft in drafts.written:
                     self._move_in(draft, draft.relative_to(drafts.folder.absolute()).as_posix())
             self.finish(entries)
-        return self
-
-    def get(self, entries: Sequence[Entry]) -> "Download":
-        """Fetches and verifies the files. A bad one goes into `problems`, and does not stop the rest."""
-        packs: dict[Part, list[Entry]] = {}
-        loose = []
-        for entry in (entry for entry in entries if entry.kind in ("file", "zip")):
-            if len(entry.parts) == 1 and not entry.is_one_object:
-                packs.setdefault(entry.parts[0]._replace(bytes=0, offset=None), []).append(entry)
-            else:
-                loose.append(entry)
-        files.in_parallel(list(packs), lambda _: PART_BYTES - 1, lambda pack: self._pack(pack, packs[pack]))
-        files.in_parallel(loose, lambda entry: entry.bytes, self._file)
         return self
 
     def finish(self, entries: Sequence[Entry]) -> None:
@@ -102,29 +138,11 @@ class Download:
             listed = "\n".join(str(problem) for problem in self.problems[:10])
             raise RecordError(f"{count} of {count + len(self.written)} files were not fetched", listed)
 
-    def _pack(self, pack: Part, entries: list[Entry]) -> None:
-        data = self.record.store.get(pack.key(self.record)) or b""
-        for entry in entries:
-            self._file(entry, memoryview(data)[entry.parts[0].offset :][: entry.bytes])
-
-    def _file(self, entry: Entry, content: memoryview | None = None) -> None:
-        try:
-            if not (entry.sha256 and entry.parts):
-                raise RecordError(f"the record has no SHA-256 for {entry.path!r}")
-            if entry.kind == "zip":
-                self._unpack(entry)
-                return
-            try:
-                self._write(entry, self._pieces(entry) if content is None else iter([content]))
-            except RecordError:  # it may have been damaged on the way
-                self._write(entry, self._pieces(entry))
-        except RecordError as error:
-            self.problems.append(error)
-
-    def _pieces(self, entry: Entry) -> Iterator[memoryview]:
-        for part in entry.parts:
-            pieces = self.record.store.stream(part.key(self.record), part.bytes <= PART_BYTES)
-            yield from pieces if part.offset is None else [next(pieces)[part.offset :][: part.bytes]]
+    def _take(self, entry: Entry, content: memoryview | None) -> None:
+        if entry.kind == "zip":
+            self._unpack(entry)
+        else:
+            super()._take(entry, content)
 
     def _write(self, entry: Entry, pieces: Iterator[memoryview]) -> None:
         file = File.model_construct(**{name: getattr(entry, name) for name in File.model_fields})

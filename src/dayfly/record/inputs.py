@@ -29,7 +29,7 @@ def list_files(name: str, source: Location, screen: Screen | None = None) -> Inp
         store, key = store_of(name, source, env_file.environment()), source.prefix
         listed = ((meta["path"][len(key) :].lstrip("/"), meta["size"]) for meta in store.objects(key))
         meta = store.head(key) if key else None
-        single = bool(meta and meta["size"])
+        single = bool(meta and (meta["size"] or not any(store.objects(key))))
         found = (item for item in ([(name, meta["size"])] if meta and single else listed))
     sizes: dict[str, int] = {}
     for path, size in found:

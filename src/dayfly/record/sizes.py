@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from dayfly.errors import RecordError
 from dayfly.record import artifacts
+from dayfly.record.exports import EXPORTS
 from dayfly.record.formats import Sizes
 from dayfly.record.run_record import RunRecord, RunState, attempt_key
 from dayfly.record.snapshots import index, trees
@@ -15,7 +16,7 @@ _LIST = re.compile(rf"/checkpoints/\w+/{re.escape(trees.LIST)}$")
 
 
 def measure(record: RunRecord, state: RunState) -> Sizes:
-    """The logs and the lists of files are small, and are not counted."""
+    """The logs and the lists of files are small, and are not counted. Exports count as artifacts."""
     attempt_ids = [one.request.attempt_id for one in state.attempts if one.heartbeat or one.result]
     found = dict(_snapshot_objects(record, state))
     of_artifacts: set[str] = set()
@@ -27,7 +28,7 @@ def measure(record: RunRecord, state: RunState) -> Sizes:
     artifact_folders = (attempt_key(attempt_id, "artifacts") for attempt_id in attempt_ids)
     return Sizes(
         checkpoints=sum(found.values()) - shared,
-        artifacts=shared + bytes_under(record, *artifact_folders),
+        artifacts=shared + bytes_under(record, EXPORTS, *artifact_folders),
         inputs=bytes_under(record, "inputs", "code"),
     )
 

@@ -70,6 +70,8 @@ def resolve(location: Location, like: Location | None = None, offline: bool = Fa
         if same_bucket and endpoint in (None, known.endpoint):
             given = location.model_dump(exclude_none=True)
             inherited = known.model_dump(exclude=None if known.url == location.url else {"kms_key"})
+            if known is not like or location.credentials:  # a job never runs with another job's login
+                inherited.pop("login", None)
             return Location(**inherited | given)
     if like and like.scheme == location.scheme:
         endpoint = endpoint or like.endpoint
@@ -97,22 +99,27 @@ def bucket_region(location: Location) -> str | None:
 
 def to_search(flag: str | None, even_if_down: bool = False) -> list[Store]:
     if chosen := configured(flag):
-        return [_for_tags(chosen) if even_if_down else Store(resolve(chosen))]
+        return [_for_tags(chosen) if even_if_down else _reopened(chosen)]
     return [Store(place) for place in remembered()]
+
+
+def _reopened(location: Location, offline: bool = False) -> Store:
+    """With the login of the last run that this computer launched there."""
+    return Store(resolve(location, next((k for k in remembered() if k.url == location.url), None), offline))
 
 
 def _for_tags(location: Location) -> Store:
     """Machines' tags depend only on the URL, so they can be found while the store does not answer."""
     try:
-        return Store(resolve(location))
+        return _reopened(location)
     except StoreError:
-        return Store(resolve(location, offline=True))
+        return _reopened(location, offline=True)
 
 
 def find(run: str, flag: str | None = None, exact: bool = False) -> RunRecord:
     """`run` is a run id, the URL of its record or, unless `exact`, a stack's name for its newest run."""
     place, run_id = _parsed(run)
-    stores = [Store(resolve(place))] if place else to_search(flag)
+    stores = [_reopened(place)] if place else to_search(flag)
     matches, failures = _search(stores, run_id, exact or bool(place))
     if not matches and not (place or flag) and configured():  # the spec's storage comes before the variable
         matches, _ = _search([Store(known) for known in remembered()], run_id, exact)

@@ -6,8 +6,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import date, time
+from numbers import Number
 from pathlib import Path, PurePath
 from typing import Any
+from uuid import UUID
 
 from dayfly.errors import UsageError
 from dayfly.spec import decorator
@@ -138,7 +141,15 @@ def as_text(value: object, where: str) -> Any:
         return None
     if isinstance(value, bool):
         return str(value).lower()
+    require_scalar(value, where)
     return storable(str(value) if not isinstance(value, PurePath) else value.as_posix(), where)
+
+
+def require_scalar(value: object, where: str) -> None:
+    """The text of any other object would reach the job as nonsense."""
+    if not isinstance(value, str | Number | date | time | PurePath | UUID | None):
+        what = f"a value of type `{type(value).__name__}` is not plain data"
+        raise UsageError(what, "Give text, a number, a list or a dict.", where)
 
 
 def _toml(text: str, name: str) -> object:

@@ -29,12 +29,15 @@ class Job:
 
 
 def load(
-    source: JobSource, overrides: Mapping[str, object] | None = None, policy: PolicySource | None = None
+    source: JobSource,
+    overrides: Mapping[str, object] | None = None,
+    policy: PolicySource | None = None,
+    inputs_exist: bool = True,
 ) -> Job:
     """Loads a job. `policy` replaces the policy files in and above the spec's and the current folder."""
     job = as_written(source, overrides)
     base = Path.cwd() if isinstance(source, Mapping) else Path(source).expanduser().absolute().parent
-    spec = env_secrets.applied(_with_absolute_paths(job.spec, job.document, base))
+    spec = env_secrets.applied(_with_absolute_paths(job.spec, job.document, base, inputs_exist))
     return Job(spec, job.document, policies(policy, base))
 
 
@@ -88,14 +91,14 @@ def location(text: str, origin: str) -> Location:
         raise UsageError(error.what.removeprefix("url: "), error.hint, origin) from None
 
 
-def _with_absolute_paths(spec: JobSpec, document: Document, base: Path) -> JobSpec:
+def _with_absolute_paths(spec: JobSpec, document: Document, base: Path, inputs_exist: bool) -> JobSpec:
     workdir = (base / Path(spec.workdir).expanduser()).resolve()
     if not workdir.is_dir():
         hint = nearest_file(workdir) or "The path is relative to the spec file."
         raise document.error(("workdir",), f"{workdir} is not a folder", hint)
     inputs = {name: absolute(source, base) for name, source in spec.inputs.items()}
     for name, source in inputs.items():
-        if source.scheme == "file" and not Path(source.url).exists():
+        if inputs_exist and source.scheme == "file" and not Path(source.url).exists():
             hint = nearest_file(Path(source.url)) or "The path is relative to the spec file."
             raise document.error(("inputs", name), f"{source.url} does not exist", hint)
     storage = spec.storage and absolute(spec.storage, base)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, fie
 from dayfly.errors import suggest
 from dayfly.market.gpus import GpuRequest
 from dayfly.market.offer import Market
+from dayfly.spec.aws_login import AwsLogin
 from dayfly.spec.bench import Bench
 from dayfly.spec.recipes import Grpo, Sft, of_its_kind
 from dayfly.spec.section import Section, Word, lower, with_folded_keys
@@ -209,6 +210,8 @@ class Location(Section):
     """A customer key that encrypts what is written."""
     credentials: Credentials | None = None
     """Only for an input on S3: a key of its own."""
+    login: AwsLogin | None = Field(default=None, exclude_if=lambda login: login is None)
+    """How your computer opens an S3 bucket. Default: `options.aws.login`, if the bucket is Amazon's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -240,6 +243,8 @@ class Location(Section):
     def _keys_are_for_s3(self) -> Self:
         if self.credentials and self.scheme != "s3":
             raise ValueError("`credentials` are for an `s3://` address. Remove them.")
+        if self.login and (self.credentials or self.scheme != "s3"):
+            raise ValueError("`login` is for an `s3://` address that has no `credentials`. Remove it.")
         return self
 
     @property

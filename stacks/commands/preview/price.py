@@ -1,7 +1,6 @@
 """Prices a job from what this computer knows, and lists what remains unknown."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -11,18 +10,15 @@ from dayfly.components.model import Terms
 from dayfly.errors import UnpricedError
 from dayfly.market.offer import Offer
 from dayfly.plan.policy import Breach
-from dayfly.record import bundle, inputs
-from dayfly.record.formats import Input
 from dayfly.spec import env_file
 from dayfly.spec.load import Job
 from dayfly.spec.model import JobSpec, Location
 from dayfly.stacks.prepare.inputs import chosen_storage
 from dayfly.stacks.prepare.plan import Plan, review_plan
 from dayfly.stacks.prepare.providers import ANY, PROVIDER_ERRORS, job_request, provider_names
-from dayfly.stacks.prepare.upload import Contents
+from dayfly.stacks.prepare.unknowns import KnownContents, assumed_storage, for_offline
 from dayfly.stacks.prepare.validate import validate_job
 
-_SOME_BUCKET = "your-bucket"
 _CATALOG = "today's prices and stock, so the catalog's prices are shown"
 
 
@@ -44,8 +40,8 @@ def priced(job: Job, storage: str | None, offline: bool, is_base: bool = False) 
     """
     validate_job(job, dataset=not is_base)
     rules = {rule for one in job.policies for rule, value in one.rules if value}
-    assumed = _assumed_storage(job) if offline and not chosen_storage(job, storage) else None
-    job = _for_offline(job, assumed) if offline else job
+    assumed = assumed_storage(job) if offline and not chosen_storage(job, storage) else None
+    job = for_offline(job, assumed) if offline else job
 
     def is_listed(source: Location) -> bool:
         if source.scheme == "file":
@@ -53,7 +49,7 @@ def priced(job: Job, storage: str | None, offline: bool, is_base: bool = False) 
         keys = source.credentials.variables if source.credentials else ()
         return not offline and all(map(env_file.environment().get, keys))
 
-    contents_of = functools.partial(_KnownContents, is_listed=is_listed, has_workdir=not is_base)
+    contents_of = functools.partial(KnownContents, is_listed=is_listed, has_workdir=not is_base)
     unknown = [
         f"the size of the input `{name}`, which may add to the disk and the traffic"
         for name, source in job.spec.inputs.items()
@@ -121,43 +117,3 @@ def _unpriced_providers(plan: Plan) -> list[str]:
         except PROVIDER_ERRORS:
             pass  # the plan's notes say why
     return found
-
-
-def _assumed_storage(job: Job) -> Location | None:
-    """A bucket that the job's machines could reach, if they need one."""
-    traits = [registry.provider(name).traits for name in provider_names(job.spec)]
-    schemes = {one.bucket_scheme for one in traits if one.remote}
-    if not schemes:
-        return None
-    shared = (at for at in job.spec.inputs.values() if at.scheme != "file" and not at.credentials)
-    like = next(shared, None) or Location(url=f"{max(schemes)}://{_SOME_BUCKET}")
-    key = "your-key" if any(one.rules.require_customer_key for one in job.policies) else None
-    return Location(url=f"{like.scheme}://{_SOME_BUCKET}", endpoint=like.endpoint, kms_key=key)
-
-
-def _for_offline(job: Job, assumed: Location | None) -> Job:
-    """A fork's runner has no machine credentials, which must not count as a breach."""
-    lenient = {"require_self_teardown": False}
-    policies = (
-        one.model_copy(update={"rules": one.rules.model_copy(update=lenient)}) for one in job.policies
-    )
-    spec = job.spec.model_copy(update={"storage": assumed}) if assumed else job.spec
-    return replace(job, spec=spec, policies=tuple(policies))
-
-
-class _KnownContents(Contents):
-    """Treats an input that cannot be listed as empty."""
-
-    def __init__(self, spec: JobSpec, is_listed: Callable[[Location], bool], has_workdir: bool) -> None:
-        listed = {name: source for name, source in spec.inputs.items() if is_listed(source)}
-        if has_workdir:
-            super().__init__(spec.model_copy(update={"inputs": listed}))
-        else:
-            self.workdir = bundle.Bundle({}, 0)
-            self.inputs = tuple(inputs.list_files(name, source) for name, source in listed.items())
-        found = {item.name: item for item in self.inputs}
-        self.spec = spec
-        self.inputs = tuple(
-            found.get(name) or Input(name=name, source=source, single=False, files=())
-            for name, source in spec.inputs.items()
-        )

@@ -97,7 +97,7 @@ def reap_run(reaper: Reaper, record: RunRecord) -> None:
         return report("left", f"it waits for a machine: `dayfly watch {run_id}` launches one", cost.usd(0))
     written = record.final_receipt()
     if not record.run.owner.managed and not is_there and written and not written.leftovers:
-        return report("left", "it has ended, and its stack is your own: run `pulumi destroy` there")
+        return report("left", "it has ended, and stays open while a stack of your own holds it")
     why = "it never got a machine" if isinstance(decision, Launch) else "it has ended"
     if reaper.dry_run:
         keeps = last and observed and status.keeps_volume(last, observed, now) and not reaper.discard

@@ -35,6 +35,8 @@ class Orphans:
         ours = [launch for launch in self._launches if launch.request.offer.provider == provider]
         known = [offer.each for offer in reaper.known if offer.provider == provider]
         known += [launch.request.offer.each for launch in ours if self._may_be_live(launch)]
+        unclosed = [launch.request.offer.each for launch in ours if not self._is_closed(launch)]
+        known += registry.provider(provider).inventory().other_accounts(reaper.store.location, unclosed)
         try:
             self._survey(provider, known)
         except UsageError as error:

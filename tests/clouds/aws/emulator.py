@@ -45,6 +45,8 @@ class Aws:
         self.ec2, self.market = Ec2(self), Market()
         self.calls, self.denied, self.after_unlock = [], [], []
         self.sessions = {}  # a machine's access key: its role, and what STS issued
+        self.others = []  # accounts that this server also answers for, by the key of a request
+        self.trusts = {}  # a role's ARN: its account, and the external id that it asks for
         self.server.route("*", "/{path*}", self._serve)
 
         # What a test may change.
@@ -67,8 +69,9 @@ class Aws:
     def __exit__(self, *_):
         self._environment.stop()
         with contextlib.ExitStack() as closing:
-            closing.callback(self.server.close)
-            for vm in self.vms:
+            for account in (self, *self.others):
+                closing.callback(account.server.close)
+            for vm in (vm for account in (self, *self.others) for vm in account.vms):
                 closing.callback(vm.imds.close)
                 closing.callback(vm.guest.kill)
 
@@ -85,6 +88,24 @@ class Aws:
     @property
     def iam(self):
         return iam_backends[self.account]["aws"]
+
+    def add_account(self):
+        other = Aws(self.minio, self.booter)
+        other.launcher_policy, other.clock, other.trusts = self.launcher_policy, self.clock, self.trusts
+        self.others.append(other)
+        return other
+
+    def add_user(self, *buckets):
+        """The keys of a launcher in this account, who may use these buckets and no others."""
+        key_id, secret = self.minio.new_user(*buckets)
+        self.sessions[key_id] = None, {"AccessKeyId": key_id, "SecretAccessKey": secret}
+        return key_id, secret
+
+    def add_role(self, name, external_id=None):
+        """The ARN of a role that has the launcher's rights in this account."""
+        arn = f"arn:aws:iam::{self.account}:role/{name}"
+        self.trusts[arn] = self, external_id
+        return arn
 
     def seen(self, action):
         return [call for call in self.calls if call.action == action]
@@ -154,6 +175,9 @@ class Aws:
     def _serve(self, request, path):
         time.sleep(self.latency)
         call = Call.parse(request)
+        for other in self.others:
+            if call.key in other.sessions:
+                return other._serve(request, path)
         forward = functools.partial(self._forward, request)
         try:
             with self._locked():
@@ -232,6 +256,19 @@ class Aws:
             yield f"iam:Tag{kind}", f"{iam}:{resource}/{get(f'{kind}Name')}", {}
         if name := get("IamInstanceProfile.Name") or (call.action.startswith("AddRole") and get("RoleName")):
             yield "iam:PassRole", f"{iam}:role/{name}", {}
+
+    def _AssumeRole(self, call):
+        arn = call.params["RoleArn"]
+        account, external_id = self.trusts.get(arn, (None, None))
+        if account is None or call.params.get("ExternalId") != external_id:
+            raise Refusal(
+                "AccessDenied", f"Not authorized to perform: sts:AssumeRole on resource: {arn}", 403
+            )
+        issued = self.minio.client("sts").assume_role(RoleArn=arn, RoleSessionName="any")["Credentials"]
+        account.sessions[issued["AccessKeyId"]] = None, issued
+        fields = "".join(f"<{name}>{value}</{name}>" for name, value in issued.items())
+        result = f"<AssumeRoleResult><Credentials>{fields}</Credentials></AssumeRoleResult>"
+        return f"<AssumeRoleResponse>{result}</AssumeRoleResponse>"
 
     def _GetParameter(self, call):
         if (name := call.params["Name"]) not in PARAMETERS:

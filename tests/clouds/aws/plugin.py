@@ -59,22 +59,40 @@ def unless_gone():
 class AwsPlugin(Plugin):
     name = "aws"
     config_keys = {"region", "maxRetries", "skipCredentialsValidation", "skipRegionValidation"}
+    config_keys |= {"profile", "defaultTags.tags"} | nested(
+        "assumeRoles", "roleArn", "externalId", "sessionName"
+    )
     clients = {}
 
     def __init__(self, aws):
         self.aws = aws
 
+    def client(self, service, keys):
+        return SESSION.client(
+            service,
+            self.config["region"],
+            endpoint_url=self.aws.server.url,
+            aws_access_key_id=keys["AccessKeyId"],
+            aws_secret_access_key=keys["SecretAccessKey"],
+            aws_session_token=keys.get("SessionToken"),
+            config=Config(retries={"total_max_attempts": 1}),
+        )
+
+    def keys(self):
+        keys = {"AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY}
+        if profile := self.config.get("profile"):
+            found = boto3.Session(profile_name=profile).get_credentials()
+            keys = {"AccessKeyId": found.access_key, "SecretAccessKey": found.secret_key}
+        for role in map(pascal, self.config.get("assumeRoles", [])):
+            role["RoleSessionName"] = role.pop("SessionName", "pulumi")
+            keys = self.client("sts", keys).assume_role(**role)["Credentials"]
+        return keys
+
     def call(self, service, operation, **params):
-        key = service, self.config["region"], self.aws.server.url
+        login = self.config.get("profile"), json.dumps(self.config.get("assumeRoles"))
+        key = service, self.config["region"], self.aws.server.url, login
         if key not in self.clients:
-            self.clients[key] = SESSION.client(
-                service,
-                self.config["region"],
-                endpoint_url=self.aws.server.url,
-                aws_access_key_id=ACCESS_KEY,
-                aws_secret_access_key=SECRET_KEY,
-                config=Config(retries={"total_max_attempts": 1}),
-            )
+            self.clients[key] = self.client(service, self.keys())
         params = {name: value for name, value in params.items() if value not in (None, [])}
         # The provider reads 0 as unset, and takes the number as attempts.
         attempts = int(float(self.config.get("maxRetries", 0))) or DEFAULT_RETRIES

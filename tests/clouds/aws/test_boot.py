@@ -12,8 +12,10 @@ from decimal import Decimal
 import psutil
 import pytest
 
+from dayfly.components.aws import TrainingMachine
 from dayfly.plan.receipt import exit_code
 from tests.clouds.aws.plugin import AwsPlugin
+from tests.clouds.kit.inprocess import Stack
 from tests.clouds.kit.plugin import on_path
 from tests.clouds.rig.lint import check_user_data
 from tests.harness import dayfly, start_dayfly, wait_for
@@ -176,4 +178,16 @@ def test_a_spot_notice_lets_the_job_save_and_the_next_machine_resumes(aws, rehea
     receipt = run.watch()
     assert [attempt.reason for attempt in receipt.attempts] == ["provider_reclaimed", None]
     assert (receipt.status, [artifact.path for artifact in receipt.artifacts]) == ("succeeded", ["step"])
+    assert aws.contents() == []
+
+
+@pytest.mark.slow
+def test_a_training_machine_whose_script_hangs_ends_its_own_bill_at_its_deadline(aws, workdir):
+    args = {"gpu": "L4", "regions": "us-east-1", "script": "echo I am $(id -un); sleep 600", "duration": "5s"}
+    stack = Stack(lambda: AwsPlugin(aws))
+    stack.up(lambda: TrainingMachine("box", args))
+    assert ends_its_own_bill(aws)
+    assert re.search("I am root.*the deadline has passed", aws.vms[0].guest.console(), re.DOTALL)
+    check_user_data(aws.vms[0].user_data)
+    stack.destroy()
     assert aws.contents() == []

@@ -15,6 +15,7 @@ from dayfly.record.run_record import CANCEL, CLOSED, RECEIPT
 from dayfly.spec.model import Hooks, JobSpec
 from dayfly.stacks import hooks
 from dayfly.stacks.resources import Run, RunRequest
+from dayfly.stacks.run_children import Draft, RunChildren
 from tests.clouds.command.plugin import COMMAND, Command
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.harness import Rehearsal, wait_for
@@ -32,10 +33,9 @@ class Hooked:
 
     def program(self):
         job, frozen = pulumi.ComponentResource("test:index:Job", "job"), self.record.run
-        last = hooks.after_teardown(self.record, self.spec, job)
-        request = RunRequest(spec=frozen.spec, offers=frozen.offers, owner=frozen.owner)
-        run = Run("job", self.record, request, pulumi.ResourceOptions(parent=job, depends_on=last))
-        hooks.before_launch(self.record, self.spec, job, run)
+        request = RunRequest(spec=frozen.spec, offers=frozen.offers, owner=frozen.owner).model_dump_json()
+        run = Run("job", self.record.address | {"request": request}, pulumi.ResourceOptions(parent=job))
+        RunChildren(job, run, Draft(frozen.model_copy(update={"spec": self.spec})))
 
     def up(self):
         self.stack.up(self.program)
@@ -98,7 +98,7 @@ def test_the_first_error_fails_before_launch_for_good_and_secrets_are_masked(wor
         *map(str, range(99994, 100001)),
         *["***"] * 3,
     ]
-    assert run.failure() in first and run.failure() in second and "pulumi destroy" in second
+    assert run.failure() in first and run.failure() in second and "pulumi up --replace" in second
     assert "hunter2" not in first + str(run.record.store.get(run.record.key("hooks/before_launch.json")))
     assert {path.name: path.read_text() for path in workdir.iterdir()} == {"ran": "\n"}
 
@@ -189,10 +189,11 @@ def test_the_hook_in_the_state_outlasts_a_changed_record_another_home_and_its_wo
     assert (tmp_path / "saw").read_text() == "" and not (tmp_path / "other").exists()
 
 
-def test_a_hook_that_is_dropped_from_the_record_does_not_run_early(workdir):
-    run = Hooked(after_teardown="touch ran").up()
+def test_a_hook_that_is_dropped_from_the_record_still_runs_only_after_a_teardown(workdir):
+    run = Hooked(after_teardown="cat >receipt.json").up()
     run.spec = run.spec.model_copy(update={"hooks": Hooks()})
-    assert run.up().stack.of_type(COMMAND) == [] and not (workdir / "ran").exists()
+    assert run.up().stack.of_type(COMMAND) == [] and run.record.has(CLOSED)
+    assert json.loads((workdir / "receipt.json").read_text())["status"] == "cancelled"
 
 
 @pytest.mark.parametrize("found", [True, False])

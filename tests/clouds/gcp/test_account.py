@@ -173,7 +173,9 @@ def earlier_run(cloud, open_run, monkeypatch):
 
     monkeypatch.setattr(offers, "offers", as_released)
     (run := open_run(market="spot", gpu="H100:8")).launch()
-    assert [one.name for one in run.stack.of_type("gcp:serviceaccount/account:Account")] == [run.request.name]
+    assert [one.inputs["accountId"] for one in run.stack.of_type("gcp:serviceaccount/account:Account")] == [
+        run.request.name
+    ]
     return run
 
 

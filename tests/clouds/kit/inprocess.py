@@ -2,7 +2,7 @@
 
 It keeps the engine's habits that matter to teardown: `destroy` runs no program, deletes come last in an
 `up`, a replacement is created first, a failed create ends the `up` and deletes nothing, and dynamic
-providers are unpickled from state and see numbers as floats. It has no lock, aliases or nested
+providers are unpickled from state and see numbers as floats. It has no lock, aliases, refresh or nested
 `ignore_changes`.
 """
 
@@ -127,9 +127,10 @@ class Stack:
         return provider
 
 
-class _Monitor(mocks.MockMonitor):
+class _Monitor:
+    """Not a `MockMonitor`, under which dayfly would create nothing."""
+
     def __init__(self, stack, preview):
-        super().__init__(None)
         self.stack, self.preview = stack, preview
         self.declared, self.outputs, self.failure = {}, {}, None
         self.lock = threading.Lock()
@@ -139,6 +140,9 @@ class _Monitor(mocks.MockMonitor):
         types = type_ if parents == ROOT else f"{parents}${type_}"
         return f"urn:pulumi:{self.stack.name}::{self.stack.project}::{types}::{name}"
 
+    def SignalAndWaitForShutdown(self, request):
+        return empty_pb2.Empty()
+
     def SupportsFeature(self, request):
         return resource_pb2.SupportsFeatureResponse(hasSupport=request.id in ("secrets", "deletedWith"))
 
@@ -147,6 +151,10 @@ class _Monitor(mocks.MockMonitor):
         return resource_pb2.DeploymentInfo(supportedFeatures=features)
 
     def Invoke(self, request):
+        if request.tok == "pulumi:pulumi:getResource":
+            found = self.declared[from_struct(request.args)["urn"]]
+            state = {k: rpc.wrap_rpc_secret(v) if k in found.secrets else v for k, v in found.outputs.items()}
+            return resource_pb2.ResourceInvokeResponse(**{"return": to_struct({"state": state})})
         try:
             plugin = self.stack._plugin(request.tok, self._config(request.tok, request.provider))
             result = plugin.invoke(request.tok, _reveal(from_struct(request.args)))
@@ -239,14 +247,17 @@ class _Monitor(mocks.MockMonitor):
 
     def _apply_dynamic(self, old, new):
         provider, step = self.stack._dynamic(new), "create"
-        checked = provider.check(_props(old.inputs) if old else {}, _props(new.inputs))
-        assert not checked.failures, [(failure.property, failure.reason) for failure in checked.failures]
+        checked = _checked(provider, old.inputs if old else {}, new.inputs)
         if old:
             diff = provider.diff(old.id, _props(old.outputs), _props(new.inputs))
             if not (old.inputs != new.inputs if diff.changes is None else diff.changes):
                 return "same", replace(new, id=old.id, outputs=old.outputs)
-            assert not (diff.replaces and diff.delete_before_replace), "cannot delete first in process"
             step = "create" if diff.replaces else "update"
+            if diff.replaces:
+                checked = _checked(provider, {}, new.inputs)
+            deletes_first = diff.delete_before_replace or new.options.deleteBeforeReplace
+            if diff.replaces and deletes_first and not self.preview:
+                self.stack._delete([old])
         if self.preview:
             return step, new
         if step == "create":
@@ -262,6 +273,13 @@ class _Monitor(mocks.MockMonitor):
             return self.declared[provider.rpartition("::")[0]].inputs
         prefix = token.split(":")[0] + ":"
         return {k.removeprefix(prefix): v for k, v in self.stack.config.items() if k.startswith(prefix)}
+
+
+def _checked(provider, olds, news):
+    checked = provider.check(_props(olds), _props(news))
+    if checked.failures:
+        raise StepFailed("; ".join(failure.reason for failure in checked.failures))
+    return checked
 
 
 def _is_managed(resource):

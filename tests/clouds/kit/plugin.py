@@ -32,6 +32,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from google.protobuf import empty_pb2, json_format, struct_pb2
 from google.rpc import status_pb2
+from pulumi.runtime import rpc
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
 
@@ -212,7 +213,7 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     @_rpc
     def Configure(self, request):
-        self.plugin.configure(from_struct(request.args))
+        self.plugin.configure({k: rpc.unwrap_rpc_secret(v) for k, v in from_struct(request.args).items()})
         # The engine then sends plain values, and keeps secret the outputs of secret inputs.
         return provider_pb2.ConfigureResponse(acceptSecrets=False)
 

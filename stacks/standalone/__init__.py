@@ -1,0 +1,1 @@
+"""`TrainingMachine`: one machine that runs a script, with no job spec, store or agent."""
