@@ -23,7 +23,7 @@ from dayfly.stacks import changes
 from dayfly.stacks.job_inputs import JobInputs
 from dayfly.stacks.prepare.inputs import completed_spec
 from dayfly.stacks.prepare.plan import Plan, review_plan
-from dayfly.stacks.prepare.unknowns import KnownContents, for_offline
+from dayfly.stacks.prepare.unknowns import KnownContents, for_offline, without_rule
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class _Planner:
             spec, knows_account = await explicit.carried(written.spec, component)
             self.offline |= not knows_account or inputs.lacks("storage") or inputs.lacks("options")
             job, proposal.stand_ins = inputs.with_stand_ins(replace(written, spec=spec), is_mocked())
+            if ("tags",) in inputs.unknown or not knows_account:  # which may have default tags
+                job = without_rule(job, "require_tags")
             try:
                 proposal.plan = self._plan(job)
             finally:
@@ -117,6 +119,8 @@ class _Planner:
                 raise
             unpriced = Offer(provider=error.provider, region="", instance_type="", rates={})
             return Plan(contents.spec, contents.spec.storage, contents, (unpriced,), offline=True)
+        if self.inputs.lacks("storage"):
+            plan = replace(plan, breaches=tuple(one for one in plan.breaches if one.at[:1] != ("storage",)))
         plan.enforce()
         if self.offline:
             return plan

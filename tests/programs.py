@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pulumi
 from pulumi import dynamic
+from pulumi.runtime import settings, stack
 
 
-class _Echo(dynamic.ResourceProvider):
+class _Keeps(dynamic.ResourceProvider):
     def create(self, props):
         return dynamic.CreateResult("id", {"value": props.get("given")})
 
@@ -17,32 +18,31 @@ class Made(dynamic.Resource):
     """Stands for a bucket, a subnet or a deployment: its `value` is unknown until it is created."""
 
     def __init__(self, name, given="", opts=None):
-        super().__init__(_Echo(), name, {"given": given, "value": None}, opts)
+        super().__init__(_Keeps(), name, {"given": given, "value": None}, opts)
 
 
-class Recorder(pulumi.runtime.Mocks):
-    """The mocks that Pulumi's guide suggests."""
-
+class Echo(pulumi.runtime.Mocks):
     def __init__(self):
         self.declared = []
 
     def new_resource(self, args):
         self.declared.append(args)
-        return f"{args.name}_id", args.inputs
+        return f"{args.name}-id", args.inputs
 
     def call(self, args):
-        return {}
+        raise AssertionError(f"the program called {args.token}")
 
 
-def mocked(program, preview=False):
-    """Gives the value of the Output that `program` returns, and the resources that it has declared."""
-    mocks, values = Recorder(), []
+def declared_by(program, preview=False):
+    mocks = Echo()
 
-    def main():
-        asyncio.set_event_loop(asyncio.new_event_loop())
-        pulumi.runtime.set_mocks(mocks, preview=preview)
-        pulumi.runtime.test(lambda: pulumi.Output.from_input(program()).apply(values.append))()
+    async def main():
+        settings.reset_options()
+        pulumi.runtime.set_mocks(mocks, project="project", stack="dev", preview=preview)
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)  # one error fails many outputs
+        await stack.run_pulumi_func(program)
 
-    with ThreadPoolExecutor(1) as thread:  # keeps the SDK's globals out of the other tests
-        thread.submit(contextvars.Context().run, main).result()
-    return values[0] if values else None, mocks.declared
+    # A thread and a context of its own keep the SDK's globals and event loop out of the caller's.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(contextvars.Context().run, asyncio.run, main()).result()
+    return mocks.declared

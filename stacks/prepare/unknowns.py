@@ -8,6 +8,7 @@ from dayfly.record import bundle, inputs
 from dayfly.record.formats import Input
 from dayfly.spec.load import Job
 from dayfly.spec.model import JobSpec, Location
+from dayfly.spec.policy import Rules
 from dayfly.stacks.prepare.providers import provider_names
 from dayfly.stacks.prepare.upload import Contents
 
@@ -28,12 +29,16 @@ def assumed_storage(job: Job) -> Location | None:
 
 def for_offline(job: Job, assumed: Location | None) -> Job:
     """A fork's runner has no machine credentials, which must not count as a breach."""
-    lenient = {"require_self_teardown": False}
+    spec = job.spec.model_copy(update={"storage": assumed}) if assumed else job.spec
+    return replace(without_rule(job, "require_self_teardown"), spec=spec)
+
+
+def without_rule(job: Job, rule: str) -> Job:
+    lenient = {rule: Rules.model_fields[rule].default}
     policies = (
         one.model_copy(update={"rules": one.rules.model_copy(update=lenient)}) for one in job.policies
     )
-    spec = job.spec.model_copy(update={"storage": assumed}) if assumed else job.spec
-    return replace(job, spec=spec, policies=tuple(policies))
+    return replace(job, policies=tuple(policies))
 
 
 class KnownContents(Contents):

@@ -51,6 +51,7 @@ class MachineInputs:
 
     job: Job
     script: str
+    own_tags: Mapping[str, str]  # without a provider's default tags, which are no reason to end a machine
     allow_unattended: bool
     unknown: frozenset[str]
     secret: frozenset[str]
@@ -77,10 +78,11 @@ class MachineInputs:
 
         spec, knows_account = await explicit.carried(job.spec, component)
         lacking = {str(path[0]) for path in resolver.unknown}
-        lacking |= set() if knows_account else {"options", "tags"}
+        lacking |= set() if knows_account else {"options"}
         return cls(
             replace(job, spec=spec),
             _script(given["script"]),
+            job.spec.tags,
             allow_unattended,
             frozenset(lacking),
             secret,
@@ -100,7 +102,7 @@ class MachineInputs:
     def compared(self) -> dict[str, pulumi.Input[str]]:
         """As text, and in one spelling, so that `60m` in the place of `1h` is no change."""
         spec = self.job.spec.model_dump(mode="json")
-        values = {key: spec[key] for key in _AS_IN_A_JOB} | {"script": self.script}
+        values = {key: spec[key] for key in _AS_IN_A_JOB} | {"script": self.script, "tags": self.own_tags}
         values |= {key: spec["limits"][limit] for key, limit in _LIMITS.items()}
         values["options"] = spec["options"].get(self.job.spec.provider[0], {})
 

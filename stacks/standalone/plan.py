@@ -30,7 +30,8 @@ def plan_machine(inputs: MachineInputs) -> MachinePlan:
     spec, policies = inputs.job.spec, inputs.job.policies
     (name,), offline = spec.provider, inputs.is_offline
     of_spec = policy.of_spec(policies, spec)
-    _enforce([one for one in of_spec if not (one.rule == "require_tags" and "tags" in inputs.unknown)])
+    may_get_tags = inputs.unknown & {"tags", "options"}  # an unknown provider may have default tags
+    _enforce([one for one in of_spec if not (one.rule == "require_tags" and may_get_tags)])
     allowed = policy.narrowed(policies, spec, name)
     try:
         found = gather_offers(spec, {name: allowed}, lambda seen, _: job_request(seen, name, offline=offline))

@@ -22,10 +22,9 @@ from dayfly.stacks.attempts.inventory import inventory_of
 from dayfly.stacks.prepare.plan import make_plan
 from dayfly.stacks.standalone.resources import LaunchProvider
 from tests.clouds.kit.inprocess import Stack, StepFailed
-from tests.components.mocked import declared_by
 from tests.components.refresh import refresh
 from tests.harness import Rehearsal, wait_for
-from tests.programs import Made
+from tests.programs import Made, declared_by
 
 
 @dataclass

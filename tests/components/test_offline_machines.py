@@ -16,7 +16,7 @@ from dayfly.spec.model import JobSpec
 from dayfly.stacks import machines
 from dayfly.stacks.attempts.begin import machine_name
 from dayfly.stacks.prepare.providers import job_request
-from tests.components.mocked import declared_by
+from tests.programs import declared_by
 
 
 def declare(name, options, stand_ins=()):

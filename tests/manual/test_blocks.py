@@ -21,10 +21,10 @@ from dayfly.trainer.recipes.rewards import Reply, Rewards
 from tests.cli.test_commands import cli as cli
 from tests.cli.test_preview import commit, git, write
 from tests.clouds.kit.inprocess import Stack
-from tests.components.mocked import declared_by
 from tests.harness import Rehearsal
 from tests.manual import shell
 from tests.manual.pages import BLOCKS, Code, block
+from tests.programs import declared_by
 from tests.tools import ROOT
 
 pytestmark = pytest.mark.usefixtures("workdir", "no_engine")

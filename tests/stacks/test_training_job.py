@@ -23,7 +23,7 @@ from dayfly.stacks.reporter import Reporter
 from dayfly.stacks.runs.loop import Lifecycle
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.harness import log_of, wait_for
-from tests.programs import Made, mocked
+from tests.programs import Made, declared_by
 
 pytestmark = pytest.mark.usefixtures("workdir")
 PRICED = {"provider": "local", "options": {"local": {"rate": 2}}, "limits": {"duration": "1h"}}
@@ -163,6 +163,24 @@ def test_an_input_that_a_dependency_will_write_does_not_fail_the_preview(tmp_pat
 def test_what_a_job_cannot_take_fails_the_preview(arguments, message):
     with pytest.raises((pulumi.RunError, StepFailed), match=message):
         Stack().preview(lambda: TrainingJob("train", QUICK, **arguments()))
+
+
+def test_a_policy_judges_in_a_preview_what_is_known_and_the_rest_in_the_update(workdir, tmp_path):
+    rules = {"require_tags": ["team"], "regions": ["eu-west-1"], "require_customer_key": True, "max_price": 2}
+    (workdir / "dayfly-policy.yaml").write_text(json.dumps(rules))
+
+    def declare(rate=2):
+        unknown = {
+            "tags": Made("tags", {"a": "b"}).value,
+            "storage": Made("bucket", str(tmp_path / "b")).value,
+        }
+        TrainingJob("train", QUICK | unknown, overrides={"options.local.rate": rate})
+
+    assert instances(Stack().preview(declare))
+    with pytest.raises(StepFailed, match="max_price"):
+        Stack().preview(lambda: declare(3))
+    with pytest.raises(StepFailed, match="require_tags"):
+        Stack().up(declare)
 
 
 def test_an_object_is_no_value_outside_pulumi_either():
@@ -328,7 +346,7 @@ def test_an_interrupted_upload_does_not_block_the_next_update(monkeypatch, workd
 def test_a_program_is_unit_tested_with_no_store_credentials_or_network(name, home, monkeypatch):
     for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
         monkeypatch.delenv(variable)
-    connections = []
+    connections, seen = [], []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: connections.append(address) or 1 / 0)
     job = {"provider": name, "run": "true", "options": {"ssh": {"host": "box"}}, "secrets": ["UNSET"]}
     job |= {"gpu": "24GB+"} if registry.provider(name).traits.sells_gpus else {}
@@ -336,10 +354,12 @@ def test_a_program_is_unit_tested_with_no_store_credentials_or_network(name, hom
     def declare():
         train = TrainingJob("train", job | {"limits": {"budget": 9}}, require_success=True)
         evaluate = TrainingJob("evaluate", job | {"inputs": {"model": train.artifact("model/")}})
-        return [evaluate.status, train.run_id, train.artifact("model/"), train.price["worst_case_usd"]]
+        outputs = evaluate.status, train.run_id, train.artifact("model/"), train.price["worst_case_usd"]
+        pulumi.Output.all(*outputs).apply(seen.extend)
 
-    (status, run_id, url, worst), declared = mocked(declare)
-    assert (status, run_id) == ("succeeded", "stack-train") and url.endswith("/stack-train/exports/model")
+    declared = declared_by(declare)
+    status, run_id, url, worst = seen
+    assert (status, run_id) == ("succeeded", "dev-train") and url.endswith("/dev-train/exports/model")
     assert worst == "unbounded" or float(worst) <= 9
     machines = [one for one in declared if one.typ.endswith(("Instance", "Droplet"))]
     assert len(machines) == (0 if name == "vast" else 2)  # only Vast.ai knows its machines

@@ -19,8 +19,8 @@ from dayfly.components.machine import FixedProvider
 from tests.clouds.digitalocean.plugin import DigitalOceanPlugin
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.components.contract_suite import Box
-from tests.components.mocked import declared_by
 from tests.harness import wait_for
+from tests.programs import declared_by
 
 pytestmark = pytest.mark.usefixtures("workdir")
 SLEEPS = {"script": "sleep 600", "duration": "1h"}

@@ -1,11 +1,11 @@
 """Which AWS login to use. It holds only names, so it can be stored with a run."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from dayfly.spec.section import Section, Word
+from dayfly.spec.section import Section, ShortSection, Word
 
 SESSION_NAME = "dayfly"
 
@@ -16,7 +16,7 @@ def _role_arn(text: str) -> str:
     return text
 
 
-class Role(Section):
+class Role(ShortSection):
     """An IAM role to assume. A plain string is taken as the `arn`."""
 
     arn: Annotated[str, AfterValidator(_role_arn)]
@@ -25,17 +25,6 @@ class Role(Section):
     """For a role whose trust policy asks for one. It is stored unencrypted."""
     session_name: Word | None = None
     """Default: `dayfly`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_arn(cls, value: Any) -> Any:
-        return {"arn": value} if isinstance(value, str) else value
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
-        schema: dict[str, Any] = handler(core_schema)
-        handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
-        return schema
 
 
 Roles = Annotated[

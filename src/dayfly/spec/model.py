@@ -15,7 +15,7 @@ from dayfly.market.offer import Market
 from dayfly.spec.aws_login import AwsLogin
 from dayfly.spec.bench import Bench
 from dayfly.spec.recipes import Grpo, Sft, of_its_kind
-from dayfly.spec.section import Section, Word, lower, with_folded_keys
+from dayfly.spec.section import Section, ShortSection, Word, lower, with_folded_keys
 from dayfly.spec.text import MAX_ENV_BYTES
 from dayfly.spec.units import Gigabytes, HourlyUsd, Seconds, SecondsOrNever, Usd
 
@@ -197,7 +197,7 @@ class Trial(Section):
     """Rows of a recipe. A script gets this as `DAYFLY_TRIAL_ROWS`."""
 
 
-class Location(Section):
+class Location(ShortSection):
     """A folder or a bucket, for `storage` and each of `inputs`. A plain string is taken as the `url`."""
 
     url: Word
@@ -212,17 +212,6 @@ class Location(Section):
     """Only for an input on S3: a key of its own."""
     login: AwsLogin | None = Field(default=None, exclude_if=lambda login: login is None)
     """How your computer opens an S3 bucket. Default: `options.aws.login`, if the bucket is Amazon's."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_url(cls, value: Any) -> Any:
-        return {"url": value} if isinstance(value, str) else value
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
-        schema: dict[str, Any] = handler(core_schema)
-        handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
-        return schema
 
     @field_validator("url")
     @classmethod

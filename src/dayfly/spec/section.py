@@ -51,6 +51,21 @@ class Section(BaseModel):
         }
 
 
+class ShortSection(Section):
+    """One that may be written as a plain string, which is taken as its first field."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {next(iter(cls.model_fields)): value} if isinstance(value, str) else value
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
+        schema: dict[str, Any] = handler(core_schema)
+        handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
+        return schema
+
+
 def with_folded_keys(given: dict[Any, Any], known: Container[str] | None = None) -> dict[Any, Any]:
     typed: dict[Any, Any] = {}
     for key in given:
