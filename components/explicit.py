@@ -41,6 +41,10 @@ def providers_of(component: pulumi.Resource) -> list[pulumi.Resource]:
     return [one for name in registry.NAMES if (one := component.get_provider(f"{name}:index:Resource"))]
 
 
+def is_secret_config(key: str) -> bool:
+    return config.is_config_secret(key) or key in config.get_config_secret_keys_env()
+
+
 def _buckets(spec: JobSpec) -> list[Location]:
     storage = spec.storage or stores.configured() or stores.saved_default()
     storage = storage and stores.resolve(storage, offline=True)
@@ -66,10 +70,10 @@ async def _settings_of(package: str, component: pulumi.Resource) -> ProviderSett
     has_environment = not deferred.is_mocked()
     provider = component.get_provider(f"{package}:index:Resource")
     if provider is None:
-        prefix, secret_keys = f"{package}:", config.get_config_secret_keys_env()
+        prefix = f"{package}:"
         keys = [key for key in {**config.get_config_env(), **config.CONFIG.get()} if key.startswith(prefix)]
         values = {key.removeprefix(prefix): config.get_config(key) for key in keys}
-        secret = [k.removeprefix(prefix) for k in keys if config.is_config_secret(k) or k in secret_keys]
+        secret = [key.removeprefix(prefix) for key in keys if is_secret_config(key)]
         given = ProviderSettings(f"the stack's `{prefix}` config", values, secret, (), has_environment)
         given.ignore("region", "zone")  # nearly every stack has one, for resources that need no GPU
         return given

@@ -44,14 +44,14 @@ def changed_keys(record: RunRecord, held: Mapping[str, Any] | None, wanted: Mapp
     A value that a preview does not know counts as changed.
     """
     job, ignored = wanted.get("job"), wanted["ignored"]
+    place = {"storage": record.store.location.url, "run_name": record.run.owner.name}
+    keys = [key for key, value in place.items() if job and job.get(key, value) != value]
     if not job:  # it cannot be read
-        keys = ["job"]
+        keys += ["job"]
     elif held:
-        keys = sorted(key for key in held.keys() | job.keys() if held.get(key) != job.get(key))
-    else:  # the first release stored one digest of the spec and the code
-        place = {"storage": record.store.location.url, "run_name": record.run.owner.name}
-        keys = [key for key, value in place.items() if job[key] != value]
-        keys += ["job"] if wanted["fingerprint"] != record.run.fingerprint and not ignored else []
+        keys += sorted(key for key in {*held, *job} - {*place} if held.get(key) != job.get(key))
+    elif wanted["fingerprint"] != record.run.fingerprint and not ignored:
+        keys += ["job"]  # the first release stored only one digest of the spec and the code
     return [key for key in keys if not any(_covers(name, key) for name in ignored)]
 
 

@@ -37,9 +37,11 @@ class JobInputs:
     resources: frozenset[pulumi.Resource]
 
     @staticmethod
-    def check(job: object, overrides: Mapping[str, object], secrets: object) -> None:
+    def check(job: object, overrides: object, secrets: object) -> None:
         """What can be refused before any Output is known."""
         require_plain(job)
+        if not isinstance(overrides, Mapping):
+            raise UsageError("`overrides` must be a dict", "Its values may be Outputs.")
         for dotted, value in overrides.items():
             require_plain({dotted: value})
         if not isinstance(secrets, Mapping | pulumi.Output):

@@ -31,6 +31,7 @@ class JobSettings:
     """The arguments of a `TrainingJob` that are not part of the job."""
 
     owner: Owner
+    has_run_name: bool  # the default one follows a renamed job or stack, which is no change
     folder: Path  # the current one when the job was declared
     policy: PolicySource | None
     wait: bool
@@ -136,8 +137,9 @@ class _Planner:
         if not ((contents := self.contents) and (storage := contents.spec.storage)):
             return
         keys: dict[str, Any] = changes.keys_of(written)
-        keys |= {"run_name": self.settings.owner.name, "storage": storage.url}
-        keys["code"] = contents.workdir.digest[:16]
+        keys |= {"storage": storage.url, "code": contents.workdir.digest[:16]}
+        if self.settings.has_run_name:
+            keys["run_name"] = self.settings.owner.name
         for item in contents.inputs:
             listed = repr((item.source and item.source.url, [(one.path, one.bytes) for one in item.files]))
             digest = contents.local_digests.get(item.name) or hashlib.sha256(listed.encode()).hexdigest()

@@ -38,11 +38,13 @@ class Finished:
     receipt: Receipt
 
 
-@dataclass(frozen=True)
+@dataclass
 class JobUpdate:
     component: pulumi.Resource
     name: str
     settings: JobSettings
+    change: str | None = None
+    """How the job differs from the run that the stack holds all the same."""
 
     async def declare(
         self,
@@ -98,10 +100,8 @@ class JobUpdate:
             hint = "Put it back, or give the job another `run_name` to train again."
             raise UsageError(f"the record of this stack's run is gone from {record.url}", hint)
         if keys := changes.changed_keys(record, await run.job.future(), wanted):
-            what = proposal.problem.what if proposal.problem else f"the job has changed ({', '.join(keys)})"
-            self._warn(
-                f"{what}. The run `{record.run_id}` stays as it was launched, and the first update after "
-                f"its end replaces it. `dayfly destroy {record.run_id}` ends it now."
+            self.change = (
+                proposal.problem.what if proposal.problem else f"the job has changed ({', '.join(keys)})"
             )
         return RunChildren(self.component, run, record)
 
@@ -121,8 +121,24 @@ class JobUpdate:
         return cost
 
     async def finish(self, children: RunChildren) -> pulumi.Output[Finished]:
+        record = children.record
+        finished: pulumi.Input[Finished]
+        is_outdated = bool(self.change and not record.final_receipt())
+        if is_outdated:
+            self._warn(
+                f"{self.change}. The run `{record.run_id}` goes on as it was launched, and the first update after "
+                f"its end replaces it. `dayfly destroy {record.run_id}` ends it now."
+            )
+        elif self.change:
+            self._warn(f"{self.change}, but this update keeps the run `{record.run_id}`")
         receipt = await self._last_receipt(children)
-        finished = self._judged(children.record, receipt) if receipt else unknown()
+        if receipt and is_outdated and self.settings.wait:  # its result must not pass for that of today's job
+            what = f"the run `{record.run_id}` has ended ({receipt.status}), but {self.change}"
+            finished = self.fail(
+                DayflyError(what, "`pulumi up` replaces it, unless `ignore_changes` says not to.")
+            )
+        else:
+            finished = self._judged(record, receipt) if receipt else unknown()
         return children.last.urn.apply(lambda _: finished)
 
     async def _last_receipt(self, children: RunChildren) -> Receipt | None:

@@ -68,7 +68,7 @@ def machine_and_outcome(
     machines += [declare(node, machine) for node in range(1, offer.nodes)]
     ids = pulumi.Output.all(*(one.instance_id for one in machines)).apply("\n".join)
     props = {"intent": request_json, "instance_id": ids}
-    after = pulumi.ResourceOptions(parent=opts.parent, depends_on=machines)
+    after = pulumi.ResourceOptions(parent=opts.parent, depends_on=machines, protect=opts.protect)
     return machine, Outcome(record, attempt_id, props, after)
 
 

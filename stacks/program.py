@@ -9,6 +9,7 @@ import pulumi
 
 from dayfly.components import registry
 from dayfly.components.deferred import later, unknown
+from dayfly.components.explicit import is_secret_config
 from dayfly.components.machine import plain_errors, record_at
 from dayfly.components.model import BucketRequest
 from dayfly.record.formats import Receipt
@@ -43,6 +44,10 @@ def from_config() -> None:
     config = pulumi.Config()
     project = next(folder for folder in (Path.cwd(), *Path.cwd().parents) if any(folder.glob("Pulumi.y*ml")))
     os.chdir(project)  # with `main` set, Pulumi starts the program below it
+    if is_secret_config(config.full_key("set")):  # Pulumi does not tell which of its values is the secret
+        hint = "Remove it, and use `pulumi config set --secret --path secrets.NAME`."
+        raise pulumi.RunError(f"the config `set` holds a secret, which the run's record would show\n{hint}")
+    ignored = config.get("ignore_changes") or "[]"
     job = TrainingJob(
         "job",
         config.require("job"),
@@ -53,7 +58,9 @@ def from_config() -> None:
         wait=config.get_bool("wait") is not False,
         require_success=bool(config.get_bool("require_success")),
         allow_unattended=bool(config.get_bool("allow_unattended")),
-        opts=pulumi.ResourceOptions(ignore_changes=config.get_object("ignore_changes")),
+        opts=pulumi.ResourceOptions(
+            ignore_changes=json.loads(ignored) if ignored.startswith("[") else [ignored]
+        ),
     )
     _export(job)
 

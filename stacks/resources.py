@@ -126,7 +126,8 @@ class RunProvider(FixedProvider):
             changed = changes.changed_keys(record, _olds.get("job"), _news)
             replaces = bool(changed) and changes.is_replaceable(record)
         else:  # the program says that it is gone. Under its id, a new run would find the old one's resources
-            replaces = bool(job) and not re.fullmatch(rf"{re.escape(job['run_name'])}(-\d+)?", record.run_id)
+            name = job.get("run_name")
+            replaces = bool(name and not re.fullmatch(rf"{re.escape(name)}(-\d+)?", record.run_id))
         return dynamic.DiffResult(replaces, ["job"] if replaces else None, delete_before_replace=True)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
@@ -153,8 +154,8 @@ def _record_for(request: RunRequest) -> RunRecord:
 def _require_unlaunched(record: RunRecord) -> None:
     if requested_attempts(record):
         raise UsageError(
-            f"the run `{record.run_id}` was launched by a stack of this name on another backend",
-            "Use that backend, or choose another stack name.",
+            f"the run `{record.run_id}` belongs to another job of this stack, or to a stack on another backend",
+            "If you have renamed or moved the job, give it `aliases`. Otherwise choose another `run_name`.",
         )
 
 

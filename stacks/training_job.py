@@ -1,11 +1,13 @@
 """The Pulumi component for a program of the user's own."""
 
 import copy
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pulumi
+from pulumi.runtime.settings import get_root_resource
 
 from dayfly.components import preview_total
 from dayfly.components.deferred import copied, detached, is_mocked, later, require_plain
@@ -23,6 +25,8 @@ from dayfly.stacks.job_plan import JobSettings
 from dayfly.stacks.job_update import Finished, JobUpdate, price_of
 from dayfly.stacks.results import Export, Result
 from dayfly.stacks.run_children import COMPONENT
+
+_RUN_NAMES: weakref.WeakKeyDictionary[pulumi.Resource, set[str]] = weakref.WeakKeyDictionary()  # by program
 
 
 class TrainingJob(pulumi.ComponentResource):
@@ -66,15 +70,19 @@ class TrainingJob(pulumi.ComponentResource):
         with plain_errors():
             JobInputs.check(*arguments)
             changes.check_ignored(ignored)
-            if not isinstance(run_name, str | None):
-                raise UsageError("`run_name` takes no Output, since it names resources", "Give plain text.")
+            flags = {"wait": wait, "require_success": require_success, "allow_unattended": allow_unattended}
+            for key, value in (flags | {"run_name": run_name, "policy": policy}).items():
+                if isinstance(value, pulumi.Output):
+                    raise UsageError(f"`{key}` takes no Output", "Give a plain value.")
             if require_success and not wait:
                 raise UsageError("`require_success` has to wait for the job", "Remove `wait=False`.")
-            run_name = run_ids.check_name(run_name or f"{pulumi.get_stack()}-{name}")
+            stack = pulumi.get_stack()
+            owner = Owner(
+                project=pulumi.get_project(), stack=stack, name=_claim(run_name or f"{stack}-{name}")
+            )
         super().__init__(COMPONENT, name, None, opts)
-        owner = Owner(project=pulumi.get_project(), stack=pulumi.get_stack(), name=run_name)
         settings = JobSettings(
-            owner, Path.cwd(), policy, wait, require_success, allow_unattended, ignored, opts
+            owner, bool(run_name), Path.cwd(), policy, wait, require_success, allow_unattended, ignored, opts
         )
         self._update = update = JobUpdate(self, name, settings)
         self._exports: dict[str, Export] = {}
@@ -110,6 +118,20 @@ class TrainingJob(pulumi.ComponentResource):
         if not found.needs_export:
             return found.url
         if found.url not in self._exports:
-            opts = pulumi.ResourceOptions(parent=self, depends_on=[self._result])
+            opts = pulumi.ResourceOptions(parent=self, depends_on=[self._result], protect=False)
             self._exports[found.url] = Export(record, path, opts)
         return self._exports[found.url].id.apply(lambda _: found.url)
+
+
+def _claim(run_name: str) -> str:
+    """Jobs under different parents may have one name in Pulumi, but each needs a run of its own."""
+    root = get_root_resource()
+    taken = (
+        _RUN_NAMES.setdefault(root, set()) if root and not is_mocked() else set()
+    )  # unit tests share a root
+    if run_name in taken:
+        raise UsageError(
+            f"two jobs would both be the run `{run_name}`", "Give one another name or `run_name`."
+        )
+    taken.add(run_name)
+    return run_ids.check_name(run_name)

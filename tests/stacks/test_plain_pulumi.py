@@ -48,8 +48,12 @@ def test_an_init_folder_previews_trains_once_and_leaves_a_receipt(workdir, home)
     first = outputs()
     assert (first["status"], first["artifacts"][0]["path"]) == ("succeeded", "model.json")
     dayfly("fetch", "demo", "out")
+    pulumi("config", "set", "ignore_changes", "code")
+    (workdir / "notes.txt").touch()
     pulumi(*UP)
     assert outputs() == first and log_of(stores.find("demo")).count("step 200") == 1
+    pulumi("config", "set", "--secret", "--path", 'set["env.PIN"]', "123456789")
+    assert "`set` holds a secret" in pulumi("preview", fails=True)
     pulumi(*DESTROY)
     assert json.loads((home / "storage/runs/demo/receipt.json").read_text())["cost"] == first["cost"]
 

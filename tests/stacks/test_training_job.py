@@ -19,6 +19,7 @@ from dayfly.record import stores
 from dayfly.record.run_record import CLOSED
 from dayfly.spec.load import load
 from dayfly.stacks import TrainingJob, resources
+from dayfly.stacks.attempts.follow import Follower
 from dayfly.stacks.reporter import Reporter
 from dayfly.stacks.runs.loop import Lifecycle
 from tests.clouds.kit.inprocess import Stack, StepFailed
@@ -156,6 +157,9 @@ def test_an_input_that_a_dependency_will_write_does_not_fail_the_preview(tmp_pat
         (lambda: {"secrets": {"TOKEN": ""}}, "secrets.TOKEN: the value is empty"),
         (lambda: {"secrets": {"my token": "x"}}, "letters, digits"),
         (lambda: {"run_name": Made("a").value}, "takes no Output"),
+        (lambda: {"allow_unattended": pulumi.Output.from_input(False)}, "takes no Output"),
+        (lambda: {"overrides": pulumi.Output.from_input({})}, "must be a dict"),
+        (lambda: {"run_name": TrainingJob("other", QUICK, run_name="a") and "a"}, "both be the run `a`"),
         (lambda: {"wait": False, "require_success": True}, "has to wait"),
         (lambda: {"opts": ResourceOptions(ignore_changes=["cod"])}, "Did you mean `code`"),
     ],
@@ -279,6 +283,36 @@ def test_a_running_job_outlasts_any_change_until_its_user_ends_it(workdir, said)
         assert "pulumi destroy" not in "".join(said)
     Lifecycle(record, Reporter()).destroy()
     assert stack.up(program(QUICK))["receipt"]["run_id"] == "test-train-2"
+
+
+@pytest.mark.slow
+def test_the_success_of_a_run_does_not_pass_for_that_of_the_changed_job(tmp_path, monkeypatch):
+    stack, job = Stack(), PRICED | {"run": f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"}
+    stack.up(program(job, wait=False))
+    monkeypatch.setattr(Follower, "show_logs", lambda *_: (tmp_path / "go").touch())
+
+    def changed():
+        Made("publish", opts=ResourceOptions(depends_on=[TrainingJob("train", job | {"env": {"A": 1}})]))
+
+    with pytest.raises(pulumi.RunError, match=r"has ended \(succeeded\), but the job has changed \(env.A\)"):
+        stack.up(changed)
+    assert "publish" not in [one.name for one in stack.resources]
+    stack.up(changed)
+    assert stack.resources[-1].name == "publish" and stores.find("test-train").run_id == "test-train-2"
+
+
+@pytest.mark.slow
+def test_a_protected_job_lets_its_machine_go_and_a_renamed_stack_keeps_its_run():
+    stack = Stack()
+    for _ in range(2):
+        stack.up(lambda: TrainingJob("train", QUICK, opts=ResourceOptions(protect=True)))
+    assert not instances(stack.resources)
+    with pytest.raises(StepFailed, match="protected"):
+        stack.destroy()
+    assert not instances(stack.preview(program(QUICK, run_name="test-train")))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pulumi, "get_stack", lambda: "renamed")
+        assert not instances(stack.preview(program(QUICK)))
 
 
 @pytest.mark.slow
