@@ -1,7 +1,6 @@
 """The Pulumi side of the provider contract."""
 
 import contextlib
-import copy
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -50,8 +49,6 @@ class MachineArgs(Generic[Options]):
     """Node 0, for the other nodes. It is complete before any of them is created."""
     stand_ins: tuple[str, ...] = ()
     """Made-up values in these arguments. A preview shows a property that holds one as unknown."""
-    is_secret: bool = False
-    """Whether a tag or an option is. Every property of the children is then a secret."""
     allow_unattended: bool = False
     """For a machine without a record, in which a run has this setting."""
 
@@ -159,6 +156,8 @@ class Machine(pulumi.ComponentResource):
     """Whether the provider gives it one, which the inventory then reports."""
 
     def __init__(self, args: MachineArgs[Any]) -> None:
+        self.parts: list[pulumi.CustomResource] = []
+
         def pinned(child: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
             if not isinstance(child.resource, pulumi.CustomResource):
                 return None
@@ -169,8 +168,8 @@ class Machine(pulumi.ComponentResource):
             more = pulumi.ResourceOptions(
                 depends_on=args.opts.depends_on, ignore_changes=fixed, aliases=_old_names(args, child.name)
             )
-            props = args.shown(_as_secrets(child.props) if args.is_secret else child.props)
-            return pulumi.ResourceTransformationResult(props, child.opts.merge(more))
+            self.parts.append(child.resource)
+            return pulumi.ResourceTransformationResult(args.shown(child.props), child.opts.merge(more))
 
         own = pulumi.ResourceOptions(transformations=[pinned], aliases=_old_names(args, args.label))
         super().__init__(f"dayfly:{args.offer.provider}:Machine", args.label, None, args.opts.merge(own))
@@ -194,14 +193,6 @@ def _old_names(args: MachineArgs[Any], name: str) -> list[pulumi.Alias]:
     A child would inherit its parent's alias only in the update that renames the parent, which may fail first.
     """
     return [pulumi.Alias(name=args.name + name.removeprefix(args.label))] if args.record else []
-
-
-def _as_secrets(props: Any) -> Any:
-    """`props` is a dict, or a plugin's `...Args`."""
-    props = copy.copy(props)
-    values = props if isinstance(props, dict) else vars(props)
-    values.update({key: pulumi.Output.secret(value) for key, value in values.items() if value is not None})
-    return props
 
 
 def refreshed(id_: str, props: dict[str, Any], state: str | None) -> dynamic.ReadResult:

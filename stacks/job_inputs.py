@@ -97,7 +97,7 @@ class JobInputs:
         storage = chosen_storage(job, None)
         like = assumed_storage(job) or (self._likely_bucket() if storage else None)
         if like and (storage.url == _NO_BUCKET if storage else assumes_storage):
-            known = storage.model_dump(exclude={"url"}, exclude_none=True) if storage else {}
+            known = {key: value for key, value in storage or () if value}
             storage = like.model_copy(update=known | {"url": f"{like.scheme}://{MADE_UP}"})
         beside = storage if storage and storage.scheme != "file" else _FREE_BUCKET
         inputs = {

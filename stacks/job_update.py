@@ -9,10 +9,11 @@ import pulumi
 from pulumi.runtime import is_dry_run
 
 from dayfly.components import explicit, preview_total
-from dayfly.components.deferred import is_mocked, unknown
+from dayfly.components.deferred import detached, is_mocked, unknown
 from dayfly.components.machine import record_at
 from dayfly.errors import DayflyError, StillBillingError, UsageError
 from dayfly.market import freshness
+from dayfly.market.cost import usd
 from dayfly.plan.decide import KeepVolume, Launch, Nothing
 from dayfly.plan.receipt import receipt_of
 from dayfly.plan.total_cost import cost_of
@@ -116,8 +117,7 @@ class JobUpdate:
                 "without `allow_unattended`, `pulumi up` starts no machine that cannot end its own bill"
             )
         ends = f"; {plan.terms.ends_bill}" if plan and not is_mocked() else ""
-        text = f"{offer}: ${cost.hourly_usd} an hour, {preview_total.worst_case(cost)}{ends}"
-        pulumi.log.info(text, self.component)
+        self._note(f"{offer}: ${cost.hourly_usd} an hour, {preview_total.worst_case(cost)}{ends}")
         return cost
 
     async def finish(self, children: RunChildren) -> pulumi.Output[Finished]:
@@ -126,8 +126,8 @@ class JobUpdate:
         is_outdated = bool(self.change and not record.final_receipt())
         if is_outdated:
             self._warn(
-                f"{self.change}. The run `{record.run_id}` goes on as it was launched, and the first update after "
-                f"its end replaces it. `dayfly destroy {record.run_id}` ends it now."
+                f"{self.change}. The run `{record.run_id}` goes on as it was launched, and the first update "
+                f"after its end replaces it. `dayfly destroy {record.run_id}` ends it now."
             )
         elif self.change:
             self._warn(f"{self.change}, but this update keeps the run `{record.run_id}`")
@@ -139,7 +139,8 @@ class JobUpdate:
             )
         else:
             finished = self._judged(record, receipt) if receipt else unknown()
-        return children.last.urn.apply(lambda _: finished)
+        # With no dependency on the machine, whose resources a later update drops.
+        return detached(children.last.urn).apply(lambda _: finished)
 
     async def _last_receipt(self, children: RunChildren) -> Receipt | None:
         """Declares one attempt after another, for as long as machines are lost. None if it is not known."""
@@ -153,10 +154,16 @@ class JobUpdate:
             written = record.final_receipt() if isinstance(decision, Nothing | KeepVolume) else None
             if written and not written.leftovers:
                 return written
+            if isinstance(decision, Launch) and state.attempts:
+                self._note(
+                    f"attempt {decision.number}: {decision.offer}, ${usd(decision.offer.hourly_usd)} an hour"
+                )
             if is_dry_run():
                 return None
             if is_mocked():
                 return receipt_of(record, state, state.run.created_at).model_copy(update=_SUCCESS)
+            if not await children.last.id.is_known():  # `--target` has left it out
+                return None
             receipt = await children.conclude(decision, settings.wait)
             if receipt.status in FINAL or not settings.wait:
                 return receipt
@@ -182,6 +189,9 @@ class JobUpdate:
             raise error
         self._warn(f"the update will fail: {error}")
         return unknown()
+
+    def _note(self, text: str) -> None:
+        pulumi.log.info(text, self.component)
 
     def _warn(self, text: str) -> None:
         pulumi.log.warn(text, self.component)

@@ -154,7 +154,7 @@ def _record_for(request: RunRequest) -> RunRecord:
 def _require_unlaunched(record: RunRecord) -> None:
     if requested_attempts(record):
         raise UsageError(
-            f"the run `{record.run_id}` belongs to another job of this stack, or to a stack on another backend",
+            f"the run `{record.run_id}` belongs to another job, or to a stack on another backend",
             "If you have renamed or moved the job, give it `aliases`. Otherwise choose another `run_name`.",
         )
 

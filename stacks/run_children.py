@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import pulumi
 
-from dayfly.components.deferred import is_mocked
+from dayfly.components.deferred import is_mocked, unknown
 from dayfly.components.unknowns import MADE_UP, hidden
 from dayfly.errors import DayflyError
 from dayfly.market.offer import Offer
@@ -65,7 +65,7 @@ class RunChildren:
         if hook := hooks.after_teardown(record, spec, self.parent, self.run):
             self._first = [Teardown(record, pulumi.ResourceOptions(parent=self.parent, depends_on=hook))]
         self._first += hooks.before_launch(record, spec, self.parent, self._first[0])
-        self.last = self._first[0]
+        self.last: pulumi.CustomResource = self.run
         self._declared: set[int] = set()
 
     def decide(self, wait: bool = False) -> tuple[RunState, Decision]:
@@ -99,7 +99,8 @@ class RunChildren:
         # A machine must be able to go, also from a job that is protected.
         opts = pulumi.ResourceOptions(parent=self.parent, depends_on=self._first, protect=False)
         attempt = Attempt(record, attempt_id, offer, opts)
-        request, agent_sha256, key = attempt.intent, self.run.agent_sha256, self.run.key
+        request: pulumi.Output[str] = attempt.intent.apply(lambda text: text or unknown())  # after `--target`
+        agent_sha256, key = self.run.agent_sha256, self.run.key
         if launch and is_mocked():  # a mock computes no outputs
             texts = request_of(record, launch, run.created_at).model_dump_json(), "", ""
             request, agent_sha256, key = map(pulumi.Output.from_input, texts)

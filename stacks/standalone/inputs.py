@@ -13,6 +13,7 @@ from dayfly.components.model import NO_STORAGE
 from dayfly.components.unknowns import MADE_UP
 from dayfly.errors import DayflyError, UsageError, suggest
 from dayfly.spec.load import Job, load
+from dayfly.spec.model import JobSpec
 from dayfly.spec.text import KeyPath, folded, storable
 from dayfly.stacks.prepare.validate import validate_job
 
@@ -51,10 +52,11 @@ class MachineInputs:
 
     job: Job
     script: str
-    own_tags: Mapping[str, str]  # without a provider's default tags, which are no reason to end a machine
+    written: JobSpec  # without a provider's settings, such as default tags, which must not end a machine
+    knows_account: bool
     allow_unattended: bool
     unknown: frozenset[str]
-    secret: frozenset[str]
+    is_script_secret: bool
     stand_ins: tuple[str, ...]
     resources: frozenset[pulumi.Resource]
 
@@ -63,10 +65,10 @@ class MachineInputs:
         stand_ins = registry.provider(provider).traits.stand_ins
         resolver = Resolver(lambda path: _stand_in(path, stand_ins))
         given = {key: value for key, value in (await resolver.resolve(args)).items() if value is not None}
-        secret = frozenset(str(path[0]) for path in resolver.secret)
-        for key in secret - {"script", "tags", "options"}:
-            hint = "If it may be seen, use `pulumi.Output.unsecret`."
-            raise UsageError(f"`{key}` is a secret, but the preview shows it with the price", hint)
+        secret = {str(path[0]) for path in resolver.secret}
+        for key in secret - {"script"}:
+            hint = "Only `script` may be one. If it may be seen, use `pulumi.Output.unsecret`."
+            raise UsageError(f"`{key}` is a secret, but the provider and its errors would show it", hint)
         if not isinstance(allow_unattended := given.get("allow_unattended", False), bool):
             raise UsageError("`allow_unattended` must be True or False", "Give one of them, with no quotes.")
 
@@ -77,38 +79,33 @@ class MachineInputs:
         job = _as_job(provider, given | ({"options": given["options"] | made_up} if made_up else {}))
 
         spec, knows_account = await explicit.carried(job.spec, component)
-        lacking = {str(path[0]) for path in resolver.unknown}
-        lacking |= set() if knows_account else {"options"}
         return cls(
             replace(job, spec=spec),
             _script(given["script"]),
-            job.spec.tags,
+            job.spec,
+            knows_account,
             allow_unattended,
-            frozenset(lacking),
-            secret,
+            frozenset(str(path[0]) for path in resolver.unknown),
+            bool(secret),
             (MADE_UP, *made_up.values()),
             frozenset(resolver.resources),
         )
 
     @property
-    def has_secret_settings(self) -> bool:
-        return bool(self.secret - {"script"})
-
-    @property
     def is_offline(self) -> bool:
         """If so, no provider is asked, and the price is the catalog's."""
-        return is_mocked() or "options" in self.unknown
+        return is_mocked() or "options" in self.unknown or not self.knows_account
 
     def compared(self) -> dict[str, pulumi.Input[str]]:
         """As text, and in one spelling, so that `60m` in the place of `1h` is no change."""
-        spec = self.job.spec.model_dump(mode="json")
-        values = {key: spec[key] for key in _AS_IN_A_JOB} | {"script": self.script, "tags": self.own_tags}
+        spec = self.written.model_dump(mode="json")
+        values = {key: spec[key] for key in _AS_IN_A_JOB} | {"script": self.script}
         values |= {key: spec["limits"][limit] for key, limit in _LIMITS.items()}
         values["options"] = spec["options"].get(self.job.spec.provider[0], {})
 
         def shown(key: str, value: object) -> pulumi.Input[str]:
             text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-            return pulumi.Output.secret(text) if key in self.secret else text
+            return pulumi.Output.secret(text) if key == "script" and self.is_script_secret else text
 
         known = {key: shown(key, value) for key, value in values.items() if value}
         return known | {key: unknown() for key in self.unknown}

@@ -30,7 +30,7 @@ def plan_machine(inputs: MachineInputs) -> MachinePlan:
     spec, policies = inputs.job.spec, inputs.job.policies
     (name,), offline = spec.provider, inputs.is_offline
     of_spec = policy.of_spec(policies, spec)
-    may_get_tags = inputs.unknown & {"tags", "options"}  # an unknown provider may have default tags
+    may_get_tags = "tags" in inputs.unknown or not inputs.knows_account
     _enforce([one for one in of_spec if not (one.rule == "require_tags" and may_get_tags)])
     allowed = policy.narrowed(policies, spec, name)
     try:

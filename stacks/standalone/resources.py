@@ -40,13 +40,9 @@ class Link(dynamic.Resource):
         name: str,
         props: dict[str, Any],
         opts: pulumi.ResourceOptions,
-        is_secret: bool,
     ) -> None:
         outputs = dict.fromkeys(("order", "request", "update", "instance_id", "address", "state"))
-        hidden = ["order", "request", "instance_id", "address", "problem", "of"] if is_secret else []
-        props = props | {key: pulumi.Output.secret(props[key]) for key in hidden if props.get(key)}
-        more = pulumi.ResourceOptions(additional_secret_outputs=hidden)
-        super().__init__(provider, name, outputs | props, opts.merge(more))
+        super().__init__(provider, name, outputs | props, opts)
 
 
 class Rental(Link, module="dayfly", name="Rental"):

@@ -19,7 +19,7 @@ from dayfly.stacks.standalone.update import Declared, MachineUpdate
 
 
 class TrainingMachineArgs(TypedDict, total=False):
-    """Values are written as in a job spec. Only `script`, `tags` and `options` may be unknown or secret."""
+    """Written as in a job spec. Only `script`, `tags` and `options` may be unknown in a preview."""
 
     script: Required[pulumi.Input[str] | Sequence[pulumi.Input[str]]]
     """Text or a list of lines. Without a shebang it is bash that stops at the first error."""

@@ -14,7 +14,7 @@ from pulumi.runtime import is_dry_run
 
 from dayfly.cloud_init.render import ScriptBoot
 from dayfly.components import explicit, preview_total, registry, tags
-from dayfly.components.deferred import is_mocked, unknown
+from dayfly.components.deferred import detached, is_mocked, unknown
 from dayfly.components.machine import Machine, MachineArgs
 from dayfly.components.unknowns import MADE_UP
 from dayfly.errors import DayflyError
@@ -79,19 +79,20 @@ class MachineUpdate:
         opts = pulumi.ResourceOptions(parent=self.component, depends_on=needed)
         # Many accounts have the quota for only one machine.
         opts = opts.merge(pulumi.ResourceOptions(depends_on=self.opts.depends_on, delete_before_replace=True))
-        return Rental(resources.RentalProvider(), self.name, props, opts, self.inputs.has_secret_settings)
+        return Rental(resources.RentalProvider(), self.name, props, opts)
 
     def _proposal(self, number: int) -> dict[str, Any]:
         """What a link needs to make a request."""
         if isinstance(self.plan, DayflyError):
             return {"problem": reworded(self.plan, self.provider)}
-        order = unknown() if self.inputs.unknown else self.plan.order(number).model_dump_json()
+        is_known = self.inputs.knows_account and not self.inputs.unknown
+        order = self.plan.order(number).model_dump_json() if is_known else unknown()
         return {"order": order, "update": self.id}
 
     def _link(self, label: str, of: AttemptRequest, props: dict[str, Any], after: pulumi.Resource) -> Launch:
         props = props | {"of": unknown() if _is_draft(of) and is_dry_run() else of.model_dump_json()}
-        opts = pulumi.ResourceOptions(parent=self.component, depends_on=[after])
-        return Launch(resources.LaunchProvider(), label, props, opts, self.inputs.has_secret_settings)
+        opts = pulumi.ResourceOptions(parent=self.component, depends_on=[after], protect=False)
+        return Launch(resources.LaunchProvider(), label, props, opts)
 
     def _label(self, request: AttemptRequest) -> str:
         """Each machine has resources of its own, since a machine's resources are never changed."""
@@ -111,28 +112,31 @@ class MachineUpdate:
     def _launch(self, rental: Rental, label: str, order: Order, request: AttemptRequest) -> Declared:
         machine = self._machine(rental, label, order, request)
         address = _MOCKED_ADDRESS if machine.gets_address and is_mocked() else machine.address
+        made = pulumi.Output.all(machine.instance_id, *(part.urn for part in machine.parts))
         props = {
-            "instance_id": machine.instance_id,
+            # With no dependency, since later updates declare the `Launch` before the machine.
+            "instance_id": detached(made)[0],
             "address": unknown() if is_dry_run() else address,
             "gets_address": machine.gets_address,
         }
-        launch = self._link(label, request, props, machine)
-        return Declared(order.cost, launch.instance_id, launch.address)
+        launch = self._link(label, request, props, rental)
+        return Declared(order.cost, _after(machine, launch.instance_id), launch.address)
 
     async def _held(self, rental: Rental, launch: Link, order: Order, request: AttemptRequest) -> Declared:
         # That refresh may have dropped the instance, which Pulumi would create again if it were declared.
         if await launch.state.future():
             again = f"pulumi up --replace '**dayfly:Rental::{self.name}'"
             pulumi.log.info(f"the machine has ended. `{again}` rents another", self.component)
-        else:
-            self._machine(rental, self._label(request), order, request)
-        return Declared(order.cost, launch.instance_id, launch.address)
+            return Declared(order.cost, launch.instance_id, launch.address)
+        machine = self._machine(rental, self._label(request), order, request)
+        return Declared(order.cost, _after(machine, launch.instance_id), launch.address)
 
     def _machine(self, rental: Rental, label: str, order: Order, request: AttemptRequest) -> Machine:
-        inputs, is_secret = self.inputs, self.inputs.has_secret_settings
+        inputs = self.inputs
         text = unknown() if _is_draft(request) and is_dry_run() else request.model_dump_json()
-        props = {"rental": rental.id, "request": pulumi.Output.secret(text) if is_secret else text}
-        own = pulumi.ResourceOptions(parent=self.component)
+        props = {"rental": rental.id, "request": text}
+        # A machine that has ended must be able to go, also from a component that is protected.
+        own = pulumi.ResourceOptions(parent=self.component, protect=False)
         teardown = Teardown(resources.TeardownProvider(), label, props, own)
         run_id = re.sub(r"[^\w.-]", "-", f"{pulumi.get_stack()}-{self.name}", flags=re.ASCII)[:90]
         ours = tags.of_machine(request, INSTALLATION, run_id)
@@ -151,7 +155,6 @@ class MachineUpdate:
                 opts=own.merge(pulumi.ResourceOptions(depends_on=[teardown])),
                 label=label,
                 stand_ins=(*inputs.stand_ins, ours[tags.DEADLINE]) if _is_draft(request) else (),
-                is_secret=is_secret,
                 allow_unattended=inputs.allow_unattended,
             )
         )
@@ -163,6 +166,11 @@ class MachineUpdate:
         pulumi.log.info(
             f"{offer}: ${cost.hourly_usd} an hour, {preview_total.worst_case(cost)}", self.component
         )
+
+
+def _after(machine: Machine, output: pulumi.Output[Any]) -> pulumi.Output[Any]:
+    """So that a destroy deletes the `Launch` no later than the instance, which `up` would create again."""
+    return machine.instance_id.apply(lambda _: output)
 
 
 def _is_draft(request: AttemptRequest) -> bool:

@@ -152,6 +152,30 @@ def test_a_pipeline_fails_before_its_dependants_and_is_replaced_once_its_code_is
     pulumi(*DESTROY)
 
 
+TARGETED = """
+import pulumi
+from dayfly.components.local import TrainingMachine
+from dayfly.stacks import TrainingJob
+
+pulumi.ComponentResource("test:index:Other", "other")
+TrainingMachine("box", {"script": "sleep 600", "duration": "1h"})
+TrainingJob("train", {"provider": "local", "run": "true"})
+"""
+
+
+def test_an_update_that_targets_another_resource_leaves_jobs_and_machines_alone(workdir, home):
+    dayfly("init")
+    (workdir / "__main__.py").write_text(TARGETED)
+    pulumi("stack", "init", "dev")
+    pulumi(*UP, "--target", "**::other", "--target", "**:Stack::*")
+    assert not home.exists()
+    pulumi(*UP)
+    pulumi(*UP, "--target", "**::other")
+    assert len(list(home.glob("machines/*"))) == 1
+    pulumi(*DESTROY)
+    assert not list(home.glob("machines/*"))
+
+
 def test_a_refresh_sees_a_reclaim_and_the_next_update_starts_one_other_machine(workdir, home):
     dayfly("init")
     (workdir / "job.yaml").write_text(

@@ -94,11 +94,11 @@ def test_a_failed_launch_is_removed_before_the_next_one_which_then_stays(home):
     assert not list(home.glob("machines/*"))
 
 
-@pytest.mark.parametrize("key", ["script", "tags"])
-def test_a_secret_stays_secret_in_the_state(stack, key):
+def test_a_secret_stays_secret_in_the_state_or_is_refused(stack):
     secret = pulumi.Output.secret
-    given = {"script": lambda: secret(": hunter2"), "tags": lambda: {"owner": secret("hunter2")}}
-    stack.up(lambda: local.TrainingMachine("box", SLEEPS | {key: given[key]()}))
+    with pytest.raises(pulumi.RunError, match="`tags` is a secret"):
+        stack.up(lambda: local.TrainingMachine("box", SLEEPS | {"tags": {"owner": secret("hunter2")}}))
+    stack.up(lambda: local.TrainingMachine("box", SLEEPS | {"script": secret(": hunter2")}))
     holders = [
         (name, name in resource.secrets)
         for resource in stack.resources

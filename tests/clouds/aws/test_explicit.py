@@ -12,6 +12,7 @@ import pulumi
 import pulumi_aws
 import pytest
 
+from dayfly.components.aws import TrainingMachine
 from dayfly.components.aws.provider import PROVIDER
 from dayfly.errors import StoreError, UsageError
 from dayfly.record import stores
@@ -27,6 +28,7 @@ from tests.clouds.kit import programs
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.clouds.kit.plugin import on_path
 from tests.harness import dayfly
+from tests.programs import Made
 
 RUN = "pulumi-python:dynamic/dayfly:Run"
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("skipping_clock")]
@@ -93,6 +95,28 @@ def test_two_jobs_of_one_program_go_to_their_providers_accounts_and_destroy_empt
     stack.destroy()
     assert theirs.contents() == third.contents() == []
     assert {call.action for call in aws.calls} == {"AssumeRole"}
+
+
+def test_a_login_goes_with_a_bucket_that_is_not_there_yet(aws, theirs, job):
+    def program():
+        TrainingJob("train", job | {"storage": Made("bucket").value})
+
+    declared = Stack(lambda: AwsPlugin(aws), config={"aws:profile": "team"}).preview(program)
+    assert "aws:ec2/instance:Instance" in [one.type for one in declared] and not aws.calls
+
+
+def test_a_machine_lands_in_that_account_and_outlasts_a_new_default_tag(aws, theirs):
+    def program():
+        TrainingMachine("box", {"gpu": "L4", "regions": "us-east-1", "script": "true", "duration": "1h"})
+
+    stack = Stack(lambda: AwsPlugin(aws), config={"aws:profile": "team"})
+    stack.up(program)
+    before = live(theirs)
+    stack.config["aws:defaultTags"] = '{"tags": {"commit": "abc"}}'
+    stack.up(program)
+    assert len(before) == 1 and live(theirs) == before and not aws.calls
+    stack.destroy()
+    assert not live(theirs)
 
 
 def test_the_stacks_config_counts_and_a_damaged_record_is_ended_by_tags_in_that_account(
