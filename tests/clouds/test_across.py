@@ -5,7 +5,6 @@ import uuid
 from dataclasses import replace
 from decimal import Decimal
 
-import pulumi
 import pytest
 
 import dayfly.stacks
@@ -21,7 +20,7 @@ from dayfly.stacks.reporter import Clock
 from dayfly.stacks.runs.loop import Lifecycle
 from tests.clouds.aws.emulator import Aws
 from tests.clouds.kit.guests import NoBoot
-from tests.clouds.kit.inprocess import Stack
+from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.clouds.runpod.emulator import RunPod
 from tests.clouds.verda.emulator import Verda
 from tests.harness import Rehearsal
@@ -196,7 +195,7 @@ def test_check_fails_where_a_launch_would_be_refused(unattended, workdir, capsys
 def test_python_and_pulumi_start_such_a_machine_only_if_allowed(unattended, verda, skipping_clock):
     with pytest.raises(UsageError, match=NEEDED):
         dayfly.stacks.run(unattended)
-    with pytest.raises(pulumi.RunError, match=NEEDED):
+    with pytest.raises(StepFailed, match=NEEDED):
         Stack().up(lambda: dayfly.stacks.TrainingJob("job", unattended))
     assert not verda.everything()
     stack = Stack()

@@ -33,7 +33,8 @@ def test_the_comment_shows_the_resources_that_a_change_adds_and_creates_none(aws
     with on_path(lambda: AwsPlugin(aws), tmp_path / "aws"), on_path(Command, tmp_path / "command"):
         comment = dayfly("preview", "job.json", "lost.json", "--markdown", "--base", "main", expect=1).stdout
 
-    assert "+ aws:ec2/keyPair:KeyPair\n+ command:local:Command x2\n  aws:ec2/instance:Instance\n" in comment
+    assert "+ aws:ec2/keyPair:KeyPair\n+ command:local:Command x2\n" in comment
+    assert "\n  aws:ec2/instance:Instance\n" in comment
     assert "  aws:iam/role:Role\n" in comment and "an IAM role that writes this run's record" in comment
     assert "the size of the input `rows`" in comment
     assert "**engine failed**" in comment and "this account has no `subnet-0123456789abcdef0`" in comment

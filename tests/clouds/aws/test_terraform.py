@@ -59,7 +59,7 @@ def test_the_real_provider_launches_what_the_stand_in_does_and_fails_fast(aws, r
 
     # The first release's stacks have the provider delete the instance too, perhaps days after us.
     aws.ec2.forget(aws.ec2.vm(inventory.status_of(plain.request).id))
-    target = f"-target=aws_instance.{plain.request.name}"
+    target = f"-target=aws_instance.{plain.record.run_id}-1"
     assert "EC2: TerminateInstances" in terraform.run("destroy", target).stderr
     aws.denied.clear()
     refreshed = terraform.run("destroy", target, "-refresh=true")
@@ -87,7 +87,8 @@ def test_the_real_provider_makes_the_bucket(aws, tmp_path):
     request = BucketRequest(f"runs-{aws.account}", "us-east-1", KEY)
     stack = Stack(lambda: AwsPlugin(aws))
     stack.up(lambda: PROVIDER.storage().declare_bucket(request))
-    AwsPlugin.clients["s3", "us-east-1", aws.server.url].delete_bucket(Bucket=request.name)
+    (plugin := AwsPlugin(aws)).configure({"region": "us-east-1"})
+    plugin.call("s3", "delete_bucket", Bucket=request.name)
     aws.calls.clear()
     applied = Terraform(tmp_path, aws, stack.resources).run("apply")
     assert "4 added" in applied.stdout, applied.stderr
