@@ -61,10 +61,8 @@ class TrainingJob(pulumi.ComponentResource):
         policy: PolicySource | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        opts, arguments = (
-            copy.copy(opts or pulumi.ResourceOptions()),
-            copied((job, overrides or {}, secrets or {})),
-        )
+        opts = copy.copy(opts or pulumi.ResourceOptions())
+        arguments = copied((job, overrides or {}, secrets or {}))
         # They name keys of the job, which are no properties of the component.
         ignored, opts.ignore_changes = list(opts.ignore_changes or ()), None
         with plain_errors():
@@ -126,9 +124,8 @@ class TrainingJob(pulumi.ComponentResource):
 def _claim(run_name: str) -> str:
     """Jobs under different parents may have one name in Pulumi, but each needs a run of its own."""
     root = get_root_resource()
-    taken = (
-        _RUN_NAMES.setdefault(root, set()) if root and not is_mocked() else set()
-    )  # unit tests share a root
+    # The tests of one module share a root, and may each declare the same job.
+    taken = _RUN_NAMES.setdefault(root, set()) if root and not is_mocked() else set()
     if run_name in taken:
         raise UsageError(
             f"two jobs would both be the run `{run_name}`", "Give one another name or `run_name`."

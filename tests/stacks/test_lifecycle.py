@@ -13,12 +13,13 @@ from dayfly.plan.receipt import exit_code
 from dayfly.record import stores
 from dayfly.record.run_record import CANCEL, CLOSED
 from dayfly.record.store import Store
-from dayfly.stacks import TrainingJob, resources
+from dayfly.stacks import TrainingJob, resources, results
 from dayfly.stacks.attempts.follow import Follower
 from dayfly.stacks.commands import rm
 from dayfly.stacks.reporter import Reporter
 from dayfly.stacks.runs import start
 from dayfly.stacks.runs.loop import Lifecycle
+from dayfly.stacks.standalone import resources as standalone
 from tests.clouds.kit.inprocess import Stack, StepFailed
 from tests.harness import InProcess, Rehearsal, wait_for
 
@@ -220,8 +221,13 @@ def test_dayfly_ends_a_run_on_a_users_own_stack_but_leaves_the_stack_to_them(hom
 def test_stored_state_finds_its_providers():
     """State names these by import path, so none may ever move."""
     classes = (resources.RunProvider, resources.AttemptProvider, resources.OutcomeProvider)
+    classes += (resources.TeardownProvider, results.ResultProvider, results.ExportProvider)
+    classes += (standalone.RentalProvider, standalone.LaunchProvider)
+    classes += (standalone.TeardownProvider, standalone.ReadyProvider)
     classes += (machine.OsVolumeProvider, machine.StartupScriptProvider, machine.InstanceProvider)
     assert {(kind.__module__, str(vars(kind()))) for kind in classes} == {
         ("dayfly.stacks.resources", "{}"),
+        ("dayfly.stacks.results", "{}"),
+        ("dayfly.stacks.standalone.resources", "{}"),
         ("dayfly.components.local.machine", "{}"),
     }
