@@ -24,7 +24,7 @@ from dayfly.record.store import Store
 from dayfly.spec.model import JobSpec, Location
 
 DAYFLY = Path(sys.executable).parent / "dayfly"
-COMMANDS = ("ls", "ls --json", "cost --by day --json")
+COMMANDS = ("ls", "ls --all", "ls --json", "cost --by day --json")
 LIMIT_SECONDS = 3
 SLACK = 1.5  # for noise, in what each further run costs
 OFFERS = [
@@ -93,12 +93,14 @@ def finished_run(store: Store, number: int) -> formats.Receipt:
 
 
 def fill(folder: Path, numbers: range) -> Decimal:
-    """Only the receipts, which is all that is read of a finished run. Returns what they cost."""
+    """Only what is read of a closed run: its receipt, and when it closed. Returns what they cost."""
     store, total = Store(Location(url=str(folder))), Decimal(0)
     for number in numbers:
         receipt = finished_run(store, number)
         (folder / "runs" / receipt.run_id).mkdir(parents=True)
         (folder / "runs" / receipt.run_id / "receipt.json").write_text(receipt.model_dump_json())
+        (closed := folder / "runs" / receipt.run_id / "closed.json").touch()
+        os.utime(closed, (receipt.attempts[-1].ended_at.timestamp(),) * 2)
         total += receipt.cost.total_usd
     return total
 

@@ -64,6 +64,7 @@ def _source(command: click.Command, parameter: click.Parameter) -> Source | None
         "jobs": _jobs,
         "target": lambda context, word: [*providers(), *_jobs(context, word)],
         "run": lambda context, _: recent_runs.known(context.params.get("storage")),
+        "from_run": lambda context, _: recent_runs.known(context.params.get("storage")),
         "settings": _keys,
         "grids": _keys,
     }

@@ -1,6 +1,8 @@
 """The example job that `dayfly init` writes."""
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from dayfly.cli.commands.schema import json_schema
@@ -66,14 +68,15 @@ def files() -> dict[str, str]:
     return _FILES | {"job.schema.json": json.dumps(json_schema("job"), indent=2) + "\n"}
 
 
-def write(folder: Path) -> list[str]:
-    wanted = files()
-    if present := [name for name in wanted if (folder / name).exists() or (folder / name).is_symlink()]:
+def write(folder: Path, wanted: Mapping[str, str]) -> list[str]:
+    """Writes those that are missing, and returns their names."""
+    missing = [name for name in wanted if not os.path.lexists(folder / name)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in missing:
+            (folder / name).write_text(wanted[name], encoding="utf-8")
+    except OSError as error:
         raise UsageError(
-            f"{folder} already has {', '.join(present)}",
-            "Nothing was written. `dayfly init NEW_FOLDER` writes a job.yaml to copy.",
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in wanted.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    return list(wanted)
+            f"cannot write it: {error.strerror}", "Choose another folder.", error.filename
+        ) from None
+    return missing

@@ -6,23 +6,21 @@ from pathlib import Path
 import click
 
 from dayfly.cli.billing import may_bill
+from dayfly.cli.downloads import fetch_to
 from dayfly.cli.github import step_outputs
 from dayfly.cli.options import flags
 from dayfly.cli.terminal import confirm, say_error, waiting
-from dayfly.cli.views import show
+from dayfly.cli.views.advice import what_next
 from dayfly.cli.views.plan import plan_text
 from dayfly.cli.views.progress import Live
-from dayfly.cli.views.receipt import print_receipt, what_next
+from dayfly.cli.views.receipt import print_receipt
 from dayfly.errors import DayflyError
 from dayfly.plan.receipt import exit_code
-from dayfly.record import artifacts
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.run_record import RunRecord
 from dayfly.stacks.prepare.plan import Plan
 from dayfly.stacks.runs import signals, start
 from dayfly.stacks.runs.loop import Lifecycle
-
-_LISTED_BACKUPS = 10
 
 
 def launch(
@@ -43,40 +41,23 @@ def launch(
         rest.enter_context(may_bill(f"dayfly destroy {record.run_id}"))
         step_outputs.outputs({"run-id": record.run_id, "record": record.url})  # now, in case we are killed
         lifecycle = Lifecycle(record, live)
+        lifecycle.detach_when_held()
         with signals.set_on_signal(lifecycle.cancel, record.run_id):
             receipt = lifecycle.watch() if follow else lifecycle.launch()
-        if receipt.status not in FINAL and any(offer.market != "on-demand" for offer in plan.offers):
+        if receipt.status not in (*FINAL, "held") and any(
+            offer.market != "on-demand" for offer in plan.offers
+        ):
             live.note(
                 f"nothing relaunches this run after a reclaim unless `dayfly watch {record.run_id}` is "
                 "running, or cron runs `dayfly watch --all --once`"
             )
+    return conclude(record, receipt, output)
+
+
+def conclude(record: RunRecord, receipt: Receipt, output: str | None) -> int:
     is_done = receipt.status in FINAL and not receipt.leftovers
     with contextlib.nullcontext() if is_done else may_bill(f"dayfly destroy {record.run_id}"):
         return fetch_and_print_receipt(record, receipt, output, exit_code(receipt))
-
-
-def fetch_to(
-    record: RunRecord,
-    folder: Path,
-    checkpoints: bool = False,
-    snapshot: int | None = None,
-    overwrite: bool = False,
-) -> list[Path]:
-    kind = "checkpoints" if checkpoints else "artifacts"
-    with Live() as live:
-        live.busy(f"fetching the {kind}")
-        done, notes = artifacts.download(
-            record, folder, live.moved, checkpoints=checkpoints, snapshot=snapshot, overwrite=overwrite
-        )
-        for text in notes:
-            live.note(text)
-        for path in sorted(done.backups)[:_LISTED_BACKUPS]:
-            live.note(f"a file that differed is kept as {path}")
-        if len(done.backups) > _LISTED_BACKUPS:
-            live.note(f"{len(done.backups) - _LISTED_BACKUPS} more files were kept the same way")
-        fetched = f"fetched {show.counted(len(done.written), 'file')} to {folder}; SHA-256 verified"
-        live.note(fetched if done.written else f"the run has no {kind}")
-    return done.written
 
 
 def fetch_and_print_receipt(record: RunRecord, receipt: Receipt, output: str | None, code: int) -> int:

@@ -9,10 +9,12 @@ import traceback
 
 import click
 
+from dayfly.cli.click_errors import explained
 from dayfly.cli.commands import Commands, Overview, completion  # noqa: F401 (it registers a completer)
 from dayfly.cli.github import step_outputs
 from dayfly.cli.options import Flags, debug_option, flags
 from dayfly.cli.terminal import error_document, say, say_error
+from dayfly.cli.words import split_at_dashes
 from dayfly.errors import DayflyError
 
 
@@ -34,7 +36,7 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         arguments = sys.argv[1:]
-    vars(flags).update(vars(Flags(json="--json" in arguments)))
+    vars(flags).update(vars(Flags(json="--json" in split_at_dashes(arguments)[0])))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a non-ASCII name must print in an ASCII locale too
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -43,8 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
         error.show()
         code = error.exit_code
     except click.ClickException as error:
-        command = context.command_path if (context := getattr(error, "ctx", None)) else "dayfly"
-        known = DayflyError(error.format_message(), f"`{command} --help` lists its arguments and flags.")
+        known = explained(error)
         say_error(known)
         code = _report_failure(known, error.exit_code)
     except click.Abort:

@@ -1,7 +1,8 @@
 """Flags, arguments and value types that several commands share."""
 
 import functools
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import click
 
 from dayfly.cli.terminal import say, waiting
+from dayfly.cli.words import after_dashes
 from dayfly.errors import UsageError
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ class Flags:
     debug: bool = False
     policy: str | None = None
     env_files: tuple[str, ...] = ()
+    output: str | None = None
     trial: bool = False
 
 
@@ -76,6 +79,11 @@ def _refuse_json(_context: click.Context, _option: click.Parameter, value: bool)
     return value
 
 
+def _note_output(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    flags.output = value
+    return value
+
+
 def clash(flag: str, other: str) -> UsageError:
     return UsageError(f"{flag} and {other} exclude each other", "Give one of them.")
 
@@ -94,7 +102,11 @@ snapshot_option = click.option(
     help="Use this snapshot instead of the newest. `dayfly status` lists them.",
 )
 output_option = click.option(
-    "--output", "-o", metavar="DIR", help="Fetch the artifacts here after the teardown."
+    "--output",
+    "-o",
+    metavar="DIR",
+    callback=_note_output,
+    help="Fetch the artifacts here after the teardown.",
 )
 policy_option = _global_option(
     "--policy", metavar="FILE", help="Use this policy instead of any dayfly-policy.yaml."
@@ -110,6 +122,10 @@ replace_option = click.option(
 )
 unattended_option = click.option(
     "--allow-unattended", is_flag=True, help="Allow a machine that cannot end its own bill."
+)
+job_words = after_dashes(
+    "[-- ARGS or COMMAND]",
+    "A command, or a job's own arguments, go after `--`, like `{command} -- python train.py --lr 0.1`.",
 )
 budget_option = click.option("--budget", type=BUDGET, help="The limit for all the runs together.")
 
@@ -133,27 +149,33 @@ def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @list_option("--provider", "NAME", "Overrides the spec's `provider`.")
     @list_option("--gpu", "GPU", "Overrides the spec's `gpu`, like H100:8.")
     @repeated_option("--set", "settings", "KEY=VALUE", "Overrides any key, like limits.budget=5.")
+    @click.option("--hold", type=SECONDS, help="Keep a failed job's machine this long. It sets limits.hold.")
     @click.option("--stack", metavar="NAME", help="The run's name. Default: the job's, plus a random suffix.")
     @env_file_option
     @policy_option
     @storage_option
     @json_option
     @functools.wraps(command)
-    def changed(provider: list[str], gpu: list[str], settings: tuple[str, ...], **rest: Any) -> Any:
+    def changed(
+        provider: list[str], gpu: list[str], settings: tuple[str, ...], hold: int | None, **rest: Any
+    ) -> Any:
+        if hold is not None:
+            settings += (f"limits.hold={hold}s",)
         return command(overrides=overrides_of(provider, gpu, settings), **rest)
 
     return changed
 
 
 def job_argument(command: Callable[..., Any]) -> Callable[..., Any]:
-    """JOB and the flags that change it, passed on as one loaded `job`."""
+    """JOB and its arguments, or a command in its place, and the flags that change it: one loaded `job`."""
 
-    @click.argument("job")
+    @click.argument("job", required=False)
+    @job_words
     @job_options
     @trial_option
     @functools.wraps(command)
-    def loaded(job: str, overrides: dict[str, object], **rest: Any) -> Any:
-        return command(load_job(job, overrides), **rest)
+    def loaded(job: str | None, words: tuple[str, ...], overrides: dict[str, object], **rest: Any) -> Any:
+        return command(load_job(job, overrides, words), **rest)
 
     return loaded
 
@@ -180,10 +202,26 @@ def find_run(run: str, storage: str | None, exact: bool = False) -> "RunRecord":
     return record
 
 
-def load_job(path: str, overrides: dict[str, object]) -> "Job":
+def load_job(path: str | None, overrides: dict[str, object], words: Sequence[str] = ()) -> "Job":
+    """`words` are the `args` of the job in `path`. With no path, they are the job's command."""
     from dayfly.spec.load import load
 
-    return load(path, with_env_files(overrides, path), policy=flags.policy)
+    if path is None:
+        from dayfly.cli.repository.command_job import job_of
+
+        spec, overrides = job_of(words, overrides)
+        job = load(spec, with_env_files(overrides, spec), policy=flags.policy)
+        job.document.name = "command line"
+        return job
+    program = path.partition(" ")[0]
+    if program and "/" not in program and not Path(path).exists() and shutil.which(program):
+        hint = "A command and its arguments go after `--`, like `dayfly run -- python train.py`."
+        raise UsageError(f"`{program}` is a program, not a job", hint)
+    return load(path, with_env_files(with_args(overrides, words), path), policy=flags.policy)
+
+
+def with_args(overrides: dict[str, object], words: Sequence[str]) -> dict[str, object]:
+    return overrides | {"args": list(words)} if words else overrides
 
 
 def with_env_files(
@@ -200,7 +238,7 @@ def with_env_files(
         secrets = spec.secrets
     else:
         spec, secrets = job, (*job.secrets, *cast(list[str], overrides.get("secrets", [])))
-    found = env_file.use(flags.env_files, (*secrets, *spec.input_variables), spec.env)
+    found = env_file.use(flags.env_files, (*secrets, *spec.agent_variables), spec.env)
     if found.left_out:
         hint = "A credential is sent only if `secrets` names it."
         say(f"dayfly: --env-file: not sent to the job: {', '.join(found.left_out)}. {hint}", err=True)

@@ -9,6 +9,7 @@ from decimal import Decimal
 import pulumi
 from pulumi.runtime import settings
 
+from dayfly.market.cost import format_usd
 from dayfly.record.formats import Cost
 
 
@@ -23,7 +24,8 @@ _TALLIES: weakref.WeakKeyDictionary[pulumi.Resource, _Tally] = weakref.WeakKeyDi
 
 def worst_case(*costs: Cost) -> str:
     bounded = [cost.worst_case_usd for cost in costs if isinstance(cost.worst_case_usd, Decimal)]
-    return f"worst case ${sum(bounded)}" if len(bounded) == len(costs) else "worst case unbounded"
+    total = format_usd(sum(bounded, Decimal(0)), "up")
+    return f"worst case ${total}" if len(bounded) == len(costs) else "worst case unbounded"
 
 
 def counted() -> contextlib.AbstractContextManager[Callable[[Cost], None]]:

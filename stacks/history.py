@@ -1,5 +1,6 @@
 """Listing and reading records."""
 
+import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,61 +13,102 @@ from dayfly.plan.receipt import as_of, current_receipt, full_receipt
 from dayfly.record import formats, sizes
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.logs import LogReader
-from dayfly.record.run_record import RECEIPT, RunRecord
+from dayfly.record.run_record import CLOSED, RECEIPT, RunRecord
 from dayfly.record.store import Store
 from dayfly.stacks.reporter import Reporter
 
 _LOG_SILENCE = timedelta(minutes=3)
+_CLOCK_SLACK_SECONDS = 60
 
 
 @dataclass
 class History:
     runs: list[tuple[RunRecord, Receipt]] = field(default_factory=list)  # newest first
+    open: set[RunRecord] = field(default_factory=set)  # not torn down yet, or with leftovers
     skipped: int = 0
+    unread: int = 0  # closed runs that `read_newest` had no need to read
 
 
 def read(stores: list[Store], reporter: Reporter, measure: bool = False) -> History:
     """Skips a bad record, or one bad store of several, with a note. `measure` adds open runs' sizes."""
-    found, now = History(), formats.now()
+    found = History()
+    _add(found, _records(found, stores, reporter), reporter, measure)
+    return found
 
-    def read_one(record: RunRecord) -> Receipt | DayflyError:
-        try:
-            if receipt := record.final_receipt():
-                return as_of(receipt, now)
-            state = record.state()
-            stored = sizes.measure(record, state) if measure else None
-            return full_receipt(record, state, now).model_copy(update={"stored_bytes": stored})
-        except DayflyError as error:
-            return error
 
-    unread: list[RunRecord] = []
+def read_newest(stores: list[Store], reporter: Reporter, count: int) -> History:
+    """At least the newest `count` runs and every open one. A run that closed before they began is older."""
+    found = History()
+    closed_at = {record: _closed_at(record) for record in _records(found, stores, reporter)}
+    closed = sorted((one for one in closed_at if closed_at[one]), key=closed_at.__getitem__, reverse=True)
+    _add(found, [one for one in closed_at if not closed_at[one]], reporter)
+    done = 0
+    while done < len(closed):
+        began = found.runs[count - 1][1].created_at.timestamp() if len(found.runs) >= count else 0
+        batch = closed[done : done + max(count, done)]  # doubling, as in a copied store all times are new
+        if not (batch := [one for one in batch if closed_at[one] >= began - _CLOCK_SLACK_SECONDS]):
+            break
+        _add(found, batch, reporter)
+        done += len(batch)
+    found.unread = len(closed) - done
+    return found
+
+
+def _closed_at(record: RunRecord) -> float:
+    """0 if the run is open. Also 0 in a bucket, where asking would cost as much as reading the receipt."""
+    if record.store.location.scheme != "file":
+        return 0
+    try:
+        return os.stat(f"{record.store.location.url}/{record.key(CLOSED)}").st_mtime  # noqa: PTH116
+    except OSError:
+        return 0
+
+
+def _records(found: History, stores: list[Store], reporter: Reporter) -> list[RunRecord]:
+    records = []
     for store in stores:
         try:
-            records = [RunRecord(store, run_id) for run_id in store.folders("runs")]
+            records += [RunRecord(store, run_id) for run_id in store.folders("runs")]
         except DayflyError as error:
             if len(stores) == 1:
                 raise
             found.skipped += 1
             reporter.note(f"skipped {store.location.url}: {error.what}")
-            continue
-        for record in records:
-            if receipt := _from_folder(record):
-                found.runs.append((record, as_of(receipt, now)))
-            else:
-                unread.append(record)
+    return records
+
+
+def _add(found: History, records: list[RunRecord], reporter: Reporter, measure: bool = False) -> None:
+    now = formats.now()
+
+    def read_one(record: RunRecord) -> tuple[Receipt, bool] | DayflyError:
+        try:
+            if receipt := record.final_receipt():
+                return receipt, True
+            state = record.state()
+            stored = sizes.measure(record, state) if measure else None
+            return full_receipt(record, state, now).model_copy(update={"stored_bytes": stored}), False
+        except DayflyError as error:
+            return error
+
+    def add(record: RunRecord, receipt: Receipt, is_stored: bool) -> None:
+        found.runs.append((record, as_of(receipt, now) if is_stored else receipt))
+        if not is_stored or receipt.leftovers or receipt.status not in FINAL:
+            found.open.add(record)
+
+    unread: list[RunRecord] = []
+    for record in records:
+        if receipt := _from_folder(record):
+            add(record, receipt, True)
+        else:
+            unread.append(record)
     with ThreadPoolExecutor(16) as pool:
         for record, answer in zip(unread, pool.map(read_one, unread), strict=True):
-            if isinstance(answer, Receipt):
-                found.runs.append((record, answer))
-            else:
+            if isinstance(answer, DayflyError):
                 found.skipped += 1
                 reporter.note(f"skipped {record.run_id}: {answer}")
+            else:
+                add(record, *answer)
     found.runs.sort(key=lambda run: run[1].created_at.timestamp(), reverse=True)
-    return found
-
-
-def receipts(stores: list[Store], reporter: Reporter) -> list[Receipt]:
-    return [receipt for _, receipt in read(stores, reporter).runs]
 
 
 def _from_folder(record: RunRecord) -> Receipt | None:
@@ -89,6 +131,7 @@ def logs(record: RunRecord, follow: bool) -> Iterator[bytes]:
             yield from reader.new(request.attempt_id)
         if not more:
             return
+        yield b""  # lets the reader show what it has held back
         time.sleep(0.5 if record.store.location.scheme == "file" else 2)
 
 

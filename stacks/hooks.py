@@ -157,7 +157,8 @@ def _declare(
     # Without approval it is declared all the same, but empty: a hook that is in the state stays as it is.
     call = Call(name=name, storage=record.store.location, run_id=record.run_id)
     if _marker(record, spec).exists():
-        call = call.model_copy(update={"script": script, "workdir": spec.workdir, "secrets": spec.secrets})
+        secrets = (*spec.secrets, *spec.agent_variables)
+        call = call.model_copy(update={"script": script, "workdir": spec.workdir, "secrets": secrets})
     command = local.Command(
         f"{record.run_id}-{name.replace('_', '-')}",
         interpreter=["/bin/sh", "-c", _START, "sh", sys.executable],

@@ -30,6 +30,7 @@ class LimitsArgs(TypedDict, total=False):
     attempts: int
     idle: Duration
     stall: Duration
+    hold: Duration
 
 
 class EstimateArgs(TypedDict, total=False):
@@ -252,7 +253,9 @@ class JobArgs(TypedDict, total=False):
     secrets: OneOrMore
     setup: OneOrMore
     run: OneOrMore
+    args: Input[Sequence[Input[Scalar]]]
     function: str
+    notify: str
     recipe: SftArgs | GrpoArgs
     outputs: OneOrMore
     checkpoints: CheckpointsArgs

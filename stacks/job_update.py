@@ -13,7 +13,7 @@ from dayfly.components.deferred import detached, is_mocked, unknown
 from dayfly.components.machine import record_at
 from dayfly.errors import DayflyError, StillBillingError, UsageError
 from dayfly.market import freshness
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_usd, usd
 from dayfly.plan.decide import KeepVolume, Launch, Nothing
 from dayfly.plan.receipt import receipt_of
 from dayfly.plan.total_cost import cost_of
@@ -117,7 +117,8 @@ class JobUpdate:
                 "without `allow_unattended`, `pulumi up` starts no machine that cannot end its own bill"
             )
         ends = f"; {plan.terms.ends_bill}" if plan and not is_mocked() else ""
-        self._note(f"{offer}: ${cost.hourly_usd} an hour, {preview_total.worst_case(cost)}{ends}")
+        hourly = format_usd(cost.hourly_usd)
+        self._note(f"{offer}: ${hourly} an hour, {preview_total.worst_case(cost)}{ends}")
         return cost
 
     async def finish(self, children: RunChildren) -> pulumi.Output[Finished]:
@@ -156,7 +157,8 @@ class JobUpdate:
                 return written
             if isinstance(decision, Launch) and state.attempts:
                 self._note(
-                    f"attempt {decision.number}: {decision.offer}, ${usd(decision.offer.hourly_usd)} an hour"
+                    f"attempt {decision.number}: {decision.offer}, "
+                    f"${format_usd(usd(decision.offer.hourly_usd))} an hour"
                 )
             if is_dry_run():
                 return None

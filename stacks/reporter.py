@@ -14,6 +14,9 @@ from dayfly.record.run_record import RunRecord
 class Reporter:
     """Prints nothing. Subclass it to get a run's progress."""
 
+    posts_summary = False
+    """Its command posts one message to the job's webhook for all its runs, so a teardown posts none."""
+
     def note(self, text: str) -> None:
         """A step of the run that is worth a line."""
 

@@ -6,6 +6,7 @@ Stored state names the provider classes by import path: they must stay here, und
 import contextlib
 import json
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from dayfly.components.machine import FixedProvider, record_at, sending_error_code
 from dayfly.errors import DayflyError, RecordError, StillBillingError, UsageError
 from dayfly.market.offer import Offer
+from dayfly.notify import address
 from dayfly.plan.attempt_end import machine_of
 from dayfly.plan.decide import Launch, after_ends
 from dayfly.record import job_secrets, launches, run_ids
@@ -71,8 +73,10 @@ class Run(dynamic.Resource, module="dayfly", name="Run"):
 class Teardown(dynamic.Resource, module="dayfly", name="Teardown"):
     """Does the work of `Run`'s delete ahead of it, so that a hook in between gets the receipt."""
 
-    def __init__(self, record: RunRecord, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(TeardownProvider(), record.run_id, record.address, opts)
+    def __init__(self, record: RunRecord, key: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
+        props = {**record.address, "key": key} if record.run.spec.notify else record.address
+        own = pulumi.ResourceOptions(additional_secret_outputs=["key"])
+        super().__init__(TeardownProvider(), record.run_id, props, opts.merge(own))
 
 
 class Attempt(dynamic.Resource, module="dayfly", name="Attempt"):
@@ -108,6 +112,7 @@ class RunProvider(FixedProvider):
             request.spec, {n: v for n, v in typed.items() if n in request.spec.secrets}
         )
         values = job_secrets.from_environment(spec.secrets)
+        address.require(spec)
         _require_unlaunched(record)
         if not request.owner.managed:
             hooks.approve(record, spec)
@@ -131,15 +136,15 @@ class RunProvider(FixedProvider):
         return dynamic.DiffResult(replaces, ["job"] if replaces else None, delete_before_replace=True)
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        _release(record_at(_props))
+        _release(record_at(_props), _props.get("key"))
 
 
 class TeardownProvider(FixedProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["run_id"], record_at(props).address)
+        return dynamic.CreateResult(props["run_id"], record_at(props).address | {"key": props.get("key")})
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        _release(record_at(_props))
+        _release(record_at(_props), _props.get("key"))
 
 
 def _record_for(request: RunRequest) -> RunRecord:
@@ -159,7 +164,14 @@ def _require_unlaunched(record: RunRecord) -> None:
         )
 
 
-def _release(record: RunRecord) -> None:
+class _Diagnostics(Reporter):
+    """The engine shows what a resource provider prints."""
+
+    def note(self, text: str) -> None:
+        sys.stderr.write(f"dayfly: {text}\n")
+
+
+def _release(record: RunRecord, key: str | None = None) -> None:
     """Ends the run, removes all that it has rented, and closes its record."""
     if record.has(CLOSED):
         return
@@ -170,7 +182,9 @@ def _release(record: RunRecord) -> None:
         leftovers, is_usable = teardown.remove_by_tags(record, clock, Reporter())
     if is_usable:
         teardown.cancel_if_unfinished(record, clock)
-        leftovers = list(teardown.remove_all_machines(record, clock, Reporter()).leftovers)
+        leftovers = list(
+            teardown.remove_all_machines(record, clock, _Diagnostics(), key=lambda: key).leftovers
+        )
     if leftovers:
         listed = "; ".join(f"{item.kind} {item.id} ({item.why})" for item in leftovers)
         raise StillBillingError(f"not removed: {listed}", f"See `dayfly destroy {record.run_id} --help`.")

@@ -63,7 +63,8 @@ class RunChildren:
         record, spec = self.record, self.record.run.spec
         self._first: list[pulumi.Resource] = [self.run]
         if hook := hooks.after_teardown(record, spec, self.parent, self.run):
-            self._first = [Teardown(record, pulumi.ResourceOptions(parent=self.parent, depends_on=hook))]
+            opts = pulumi.ResourceOptions(parent=self.parent, depends_on=hook)
+            self._first = [Teardown(record, self.run.key, opts)]
         self._first += hooks.before_launch(record, spec, self.parent, self._first[0])
         self.last: pulumi.CustomResource = self.run
         self._declared: set[int] = set()
@@ -121,7 +122,8 @@ class RunChildren:
         """Once all that was declared exists. It removes the machine, unless that is left running."""
         record, clock, engine = self.record, Clock(), os.getppid()
         await self.last.urn.future()
-        reporter = _EngineLog(self.parent)
+        reporter, warnings = _EngineLog(self.parent), _EngineWarnings(self.parent)
+        key = await self.run.key.future()
 
         def work() -> Receipt:
             if is_recovering(record, record.state(), clock.set_by(record).now()):
@@ -133,7 +135,7 @@ class RunChildren:
                 follower.follow(request, interrupted=lambda: os.getppid() != engine)
                 if os.getppid() != engine:
                     raise DayflyError(f"the update was interrupted, and `{record.run_id}` runs on")
-            return teardown.remove_all_machines(record, clock, reporter)
+            return teardown.remove_all_machines(record, clock, warnings, key=lambda: key)
 
         return await (_in_daemon_thread(work) if wait else asyncio.to_thread(work))
 
@@ -166,3 +168,10 @@ class _EngineLog(Reporter):
     def log(self, data: bytes) -> None:
         for line in self.decoder.decode(data).splitlines()[-5:]:
             self.note("".join(filter(str.isprintable, line[:200])))
+
+
+class _EngineWarnings(_EngineLog):
+    """For a teardown's notes, which must still be shown when the update has ended."""
+
+    def note(self, text: str) -> None:
+        self.loop.call_soon_threadsafe(lambda: pulumi.log.warn(text, self.resource))

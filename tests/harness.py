@@ -13,10 +13,13 @@ from dayfly.errors import SEND_CODES, read_code
 from dayfly.plan.receipt import current_receipt
 from dayfly.record import formats
 from dayfly.record.logs import LogReader
+from dayfly.record.mailbox import Exec
 from dayfly.spec.load import load
 from dayfly.stacks import machines
+from dayfly.stacks.commands import retry
 from dayfly.stacks.commands.reap import reap
 from dayfly.stacks.commands.recover import Recovery
+from dayfly.stacks.commands.requests import replies
 from dayfly.stacks.engine.driver import PulumiFailure
 from dayfly.stacks.prepare import plan
 from dayfly.stacks.program import ManagedJob
@@ -82,8 +85,8 @@ class Heard(Reporter):
 class Rehearsal:
     """An open run of `job` (a dict or a file), with `.launch()`, `.watch()` and `.destroy()` as commands."""
 
-    def __init__(self, job, *plugins, name=None, config=None, allow_unattended=False):
-        self.plan, self.heard = plan.make_plan(load(job)).preflight(allow_unattended), Heard()
+    def __init__(self, job, *plugins, name=None, config=None, allow_unattended=False, overrides=None):
+        self.plan, self.heard = plan.make_plan(load(job, overrides)).preflight(allow_unattended), Heard()
         self.record = start.open_run(self.plan, name, False, self.heard)
         self.engine = InProcess(self.record, *plugins, config=config)
         self.stack, self.plugins, self.config = self.engine.stack, plugins, config
@@ -125,6 +128,10 @@ class Rehearsal:
     def request(self):
         return self.record.requests()[-1]
 
+    @property
+    def key(self):
+        return next(one.outputs["key"] for one in self.stack.resources if "key" in one.secrets)
+
     def log(self):
         return log_of(self.record)
 
@@ -134,6 +141,27 @@ def log_of(record):
     return b"".join(
         chunk for request in record.requests() for chunk in reader.new(request.attempt_id)
     ).decode()
+
+
+def executed(record, key, *argv, node=0):
+    """The output, the errors and the exit code of `dayfly exec`."""
+    found = list(replies(record, record.requests()[-1], key, Exec(argv=argv, node=node), Reporter()))
+    return b"".join(one.stdout for one in found), b"".join(one.stderr for one in found), found[-1].code
+
+
+def until_held(record, retries=0):
+    def held():
+        attempt = record.state().attempts[-1]
+        assert not attempt.result, log_of(record)
+        return (found := attempt.heartbeat and attempt.heartbeat.held) and found.revision == retries and found
+
+    return wait_for(held)
+
+
+def retried(record, key, overrides=None, is_fresh=False):
+    changes = retry.changes_of(record, key, overrides or {}, is_fresh)
+    retry.send(record, key, changes, bool(changes.setup_because), is_fresh, Reporter())
+    return changes
 
 
 def dayfly(*arguments, expect=0, program=DAYFLY, **options):

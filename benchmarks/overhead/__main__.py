@@ -12,7 +12,7 @@ from tests import sandbox
 
 from .figures import HEAD
 
-PARTS = ("startup", "whole_run", "billed", "reclaim", "transfers", "snapshots", "logs", "scale")
+PARTS = ("startup", "whole_run", "retry", "billed", "reclaim", "transfers", "snapshots", "logs", "scale")
 
 
 def main() -> int:

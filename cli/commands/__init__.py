@@ -16,7 +16,8 @@ from dayfly.cli.options import debug_option
 # `dayfly --help` groups the commands by purpose, in the order in which a new user needs them.
 SECTIONS = {
     "Write a job": ("init", "import", "validate", "gpus"),
-    "Run it": ("preview", "run", "up", "watch", "sweep", "resume"),
+    "Run it": ("preview", "run", "up", "watch", "sweep"),
+    "Fix it and go on": ("retry", "exec", "resume", "rerun"),
     "Look at runs": ("ls", "status", "logs", "fetch", "ssh", "cost"),
     "Clean up": ("destroy", "reap", "recover", "rm"),
     "Get a cloud ready, or choose one": ("setup", "check", "bench", "compare"),

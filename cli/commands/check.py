@@ -4,26 +4,37 @@ from typing import cast
 
 import click
 
-from dayfly.cli.options import job_options, load_job, split_list, trial_option
+from dayfly.cli.options import job_options, job_words, load_job, split_list, trial_option
 from dayfly.cli.terminal import waiting
 from dayfly.errors import UsageError
 
 
 @click.command()
 @click.argument("target", metavar="[PROVIDER or JOB]", required=False)
+@job_words
 @job_options
 @trial_option
-def check(target: str | None, overrides: dict[str, object], stack: str | None, storage: str | None) -> int:
+def check(
+    target: str | None,
+    words: tuple[str, ...],
+    overrides: dict[str, object],
+    stack: str | None,
+    storage: str | None,
+) -> int:
     """Check credentials, permissions, quota and storage. Launches nothing."""
     from dayfly.cli.views import show
     from dayfly.components import registry
     from dayfly.stacks.commands.check import check_accounts, check_job
 
-    if target and target not in registry.NAMES and (Path(target).suffix or Path(target).exists()):
+    if words and target in registry.NAMES:
+        target, overrides = None, {"provider": [target]} | overrides
+    if words or (target and target not in registry.NAMES and (Path(target).suffix or Path(target).exists())):
         with waiting("checking the job"):
-            findings = check_job(load_job(target, overrides), storage)
+            findings = check_job(load_job(target, overrides, words), storage)
     elif overrides.keys() - {"provider"}:
-        raise UsageError("--gpu, --set and --trial change a job", "Name one, like `dayfly check job.yaml`.")
+        raise UsageError(
+            "--gpu, --set, --hold and --trial change a job", "Name one, like `dayfly check job.yaml`."
+        )
     else:
         names = split_list(target or "") + cast(list[str], overrides.get("provider", []))
         with waiting("checking the accounts"):

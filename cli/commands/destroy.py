@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 def destroy(run: str, storage: str | None, discard: bool, if_exists: bool) -> int:
     """Cancel a run, save what can be saved, and tear it down. Safe to repeat."""
     from dayfly.cli.views import show
+    from dayfly.cli.views.advice import what_next
     from dayfly.cli.views.progress import Live
-    from dayfly.cli.views.receipt import print_receipt, what_next
+    from dayfly.cli.views.receipt import print_receipt
     from dayfly.record import stores
     from dayfly.stacks.runs import signals
     from dayfly.stacks.runs.loop import Lifecycle

@@ -4,11 +4,13 @@ import click
 
 from dayfly.cli.options import list_option, repeated_option
 from dayfly.cli.terminal import printable, say
+from dayfly.cli.words import after_dashes
 from dayfly.errors import UsageError
 
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+@after_dashes("[-- COMMAND]", "A command goes after `--`, like `{command} -- python train.py`.")
 @click.option(
     "--ci",
     type=click.Choice(["github"], case_sensitive=False),
@@ -22,9 +24,21 @@ from dayfly.errors import UsageError
     help="With --ci: your copy of dayfly on GitHub, or ./PATH of one in the repository.",
 )
 def init(
-    folder: Path, ci: str | None, jobs: tuple[str, ...], provider: list[str], action: str | None
+    folder: Path,
+    words: tuple[str, ...],
+    ci: str | None,
+    jobs: tuple[str, ...],
+    provider: list[str],
+    action: str | None,
 ) -> None:
-    """Write an example job, and a Pulumi project that runs it. Never overwrites."""
+    """Write a job for the code in a folder, or else an example. Never overwrites.
+
+    It finds the entry point, unless COMMAND is given, and the requirements. It adds a Pulumi project too.
+    """
+    if ci and words:
+        raise UsageError(
+            "--ci writes workflows, and takes no command", "Run `dayfly init` twice, first without --ci."
+        )
     if ci:
         from dayfly.cli.github.init import add_workflows
 
@@ -33,7 +47,6 @@ def init(
     elif jobs or provider or action:
         raise UsageError("--job, --provider and --action are for workflows", "Add `--ci github`.")
     else:
-        from dayfly.cli import example_job
+        from dayfly.cli.repository.init import add_job
 
-        say(printable(f"Wrote {', '.join(example_job.write(folder))} in {folder}."))
-        say(printable(f"Next: dayfly run {folder / 'job.yaml'}"))
+        say(printable("\n".join(add_job(folder, words))))

@@ -1,13 +1,25 @@
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from dayfly.cli.github import step_outputs
-from dayfly.cli.options import clash, flags, job_options, load_job, trial_option
+from dayfly.cli.options import clash, flags, job_options, job_words, load_job, trial_option, with_args
 from dayfly.cli.terminal import error_document, printable, say, say_error, waiting
 from dayfly.errors import DayflyError, UsageError
 
+if TYPE_CHECKING:
+    from dayfly.spec.load import Job
+
 
 @click.command()
-@click.argument("jobs", metavar="JOB...", nargs=-1, required=True)
+@click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@job_words
+@click.option(
+    "--files", "lists_files", is_flag=True, help="List what is uploaded, and what is left out and why."
+)
 @click.option("--markdown", is_flag=True, help="Print a pull request comment, with the engine's resources.")
 @click.option("--base", metavar="GIT_REF", help="With --markdown: show what changed since this commit.")
 @click.option("--offline", is_flag=True, help="Price from the catalog: no credentials, network or engine.")
@@ -15,6 +27,8 @@ from dayfly.errors import DayflyError, UsageError
 @trial_option
 def preview(
     jobs: tuple[str, ...],
+    words: tuple[str, ...],
+    lists_files: bool,
     markdown: bool,
     base: str | None,
     offline: bool,
@@ -27,26 +41,43 @@ def preview(
         raise UsageError("--base is for the pull request comment", "Add --markdown.")
     if markdown and flags.json:
         raise clash("--markdown", "--json")
+    if markdown and lists_files:
+        raise clash("--markdown", "--files")
+    if markdown and not jobs:
+        raise UsageError("--markdown needs a JOB", "Name a spec file, or a folder that has some.")
     from dayfly.cli.github import find_jobs
 
-    files, left_out = find_jobs.expand_folders(jobs)
+    if lists_files and not (jobs or words):
+        from dayfly.cli.repository.init import spec_in
+
+        jobs, words = ((name,), ()) if (name := spec_in(Path())) else ((), ("true",))
+    files, left_out = find_jobs.expand_folders(jobs) if jobs else ([], [])
     if not markdown:
         for file in left_out:
             say(printable(f"dayfly: skipped, as it is not a valid job: {file}"), err=True)
-        return _print_previews(files, len(jobs) == 1 and files == list(jobs), overrides, storage, offline)
+        load = functools.partial(load_job, overrides=overrides, words=words)
+        is_single = len(jobs) <= 1 and files == list(jobs)
+        return _print_previews(files or [None], is_single, load, lists_files, storage, offline)
     from dayfly.cli.github import comment
 
     with waiting("pricing the jobs"):
-        text, problems = comment.build(files, left_out, base, overrides, storage, offline)
+        text, problems = comment.build(files, left_out, base, with_args(overrides, words), storage, offline)
     say(text.encode())  # GitHub reads UTF-8, whatever the runner's locale
     step_outputs.summary(text)
     return _exit_code(problems)
 
 
 def _print_previews(
-    jobs: list[str], is_single_file: bool, overrides: dict[str, object], storage: str | None, offline: bool
+    jobs: Sequence[str | None],
+    is_single_file: bool,
+    load: "Callable[[str | None], Job]",
+    lists_files: bool,
+    storage: str | None,
+    offline: bool,
 ) -> int:
+    """The job None is the command after `--`."""
     from dayfly.cli.views import show
+    from dayfly.cli.views.files import preview_files
     from dayfly.cli.views.preview import preview_job
 
     documents: list[dict[str, object]] = []
@@ -54,8 +85,11 @@ def _print_previews(
     problems: list[DayflyError] = []
     for file in dict.fromkeys(jobs):
         try:
-            with waiting(f"pricing {printable(file)}"):
-                document, text = preview_job(load_job(file, overrides), storage, offline)
+            with waiting(f"{'listing' if lists_files else 'pricing'} {printable(file or 'the job')}"):
+                job = load(file)
+                document, text = (
+                    preview_files(job, storage) if lists_files else preview_job(job, storage, offline)
+                )
         except DayflyError as error:
             if is_single_file:
                 raise

@@ -1,7 +1,7 @@
 import click
 
-from dayfly.cli import options
-from dayfly.cli.terminal import printable, say, waiting
+from dayfly.cli import earlier_run, options
+from dayfly.cli.terminal import waiting
 
 
 @click.command()
@@ -25,16 +25,16 @@ def resume(
 ) -> int:
     """Start a new run from an ended run's newest snapshot.
 
-    The new run has the old one's spec, code and inputs, and its limits start afresh. The command then follows
-    it as `run` does. --storage says where to find RUN; `--set storage=URL` records the new run elsewhere.
+    The new run has the old one's stored spec, code and inputs, and its limits start afresh. For the code as
+    it is now, use `run --from`. --storage says where to find RUN; `--set storage=URL` records the new run
+    elsewhere.
     """
     from dayfly.cli.launch import launch
-    from dayfly.stacks.commands.resume import plan_resume, snapshots_of
+    from dayfly.stacks.commands.resume import plan_resume
+    from dayfly.stacks.runs.earlier import snapshots_of
 
-    old = options.find_run(run, storage)
-    overrides = options.with_env_files(overrides, old.run.spec)
+    old, overrides = earlier_run.find(run, storage, overrides)
     with waiting("looking for offers"):
         plan = plan_resume(old, overrides, options.flags.policy, snapshot)
-    newest = snapshots_of(old, snapshot).best_first[0]
-    say(printable(f"Resuming {old.run_id} from snapshot {newest.number}"), err=options.flags.json)
+    earlier_run.say_whose_code(old, plan, snapshots_of(old, snapshot).best_first[0].number)
     return launch(plan, stack, replace, allow_unattended, yes, follow=True, output=output)

@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dayfly.cli.earlier_run import from_options, plan_of
 from dayfly.cli.options import job_argument, output_option, replace_option, unattended_option, yes_option
-from dayfly.cli.terminal import waiting
 
 if TYPE_CHECKING:
     from dayfly.spec.load import Job
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @job_argument
+@from_options
 @output_option
 @replace_option
 @unattended_option
@@ -19,6 +20,8 @@ def run(
     job: "Job",
     stack: str | None,
     storage: str | None,
+    from_run: str | None,
+    snapshot: int | None,
     output: str | None,
     replace: bool,
     allow_unattended: bool,
@@ -29,8 +32,6 @@ def run(
     Ctrl-C cancels the job, saves what it can and tears down.
     """
     from dayfly.cli.launch import launch
-    from dayfly.stacks.prepare.plan import make_plan
 
-    with waiting("looking for offers"):
-        plan = make_plan(job, storage)
+    plan = plan_of(job, storage, from_run, snapshot)
     return launch(plan, stack, replace, allow_unattended, yes, follow=True, output=output)

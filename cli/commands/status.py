@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 @json_option
 def status(record: "RunRecord", html: Path | None) -> int:
     """Print a run's receipt as it stands."""
-    from dayfly.cli.views.receipt import print_receipt, what_next
+    from dayfly.cli.views.advice import what_next
+    from dayfly.cli.views.receipt import print_receipt
     from dayfly.plan.receipt import current_receipt
     from dayfly.record.formats import now
 

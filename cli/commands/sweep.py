@@ -7,6 +7,7 @@ import click
 from dayfly.cli import options
 from dayfly.cli.billing import may_bill
 from dayfly.cli.terminal import confirm, printable, say, waiting
+from dayfly.cli.words import after_dashes
 
 if TYPE_CHECKING:
     from dayfly.plan.sweep import Goal
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("job")
+@after_dashes("[-- ARGS]", "The job's own arguments go after `--`.")
 @options.repeated_option("--grid", "grids", "KEY=A,B", "A key to vary, like env.LR=1e-4,3e-4.", required=True)
 @click.option(
     "--parallel", metavar="N", type=click.IntRange(1, 32), default=1, help="Runs at a time. Default: 1."
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 @options.yes_option
 def sweep(
     job: str,
+    words: tuple[str, ...],
     grids: tuple[str, ...],
     parallel: int,
     budget: Decimal | None,
@@ -67,7 +70,7 @@ def sweep(
         plan = plan_sweep(
             job,
             grids,
-            options.with_env_files(overrides, job),
+            options.with_env_files(options.with_args(overrides, words), job),
             name=stack,
             storage=storage,
             parallel=parallel,

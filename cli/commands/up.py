@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dayfly.cli.earlier_run import from_options, plan_of
 from dayfly.cli.options import job_argument, replace_option, unattended_option, yes_option
-from dayfly.cli.terminal import waiting
 
 if TYPE_CHECKING:
     from dayfly.spec.load import Job
@@ -11,16 +11,22 @@ if TYPE_CHECKING:
 
 @click.command()
 @job_argument
+@from_options
 @replace_option
 @unattended_option
 @yes_option
 def up(
-    job: "Job", stack: str | None, storage: str | None, replace: bool, allow_unattended: bool, yes: bool
+    job: "Job",
+    stack: str | None,
+    storage: str | None,
+    from_run: str | None,
+    snapshot: int | None,
+    replace: bool,
+    allow_unattended: bool,
+    yes: bool,
 ) -> int:
     """Launch a job and return. `watch` or `destroy` finishes the run."""
     from dayfly.cli.launch import launch
-    from dayfly.stacks.prepare.plan import make_plan
 
-    with waiting("looking for offers"):
-        plan = make_plan(job, storage)
+    plan = plan_of(job, storage, from_run, snapshot)
     return launch(plan, stack, replace, allow_unattended, yes, follow=False, output=None)

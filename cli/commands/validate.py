@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 def validate(job: "Job", stack: str | None, storage: str | None) -> None:
     """Check a job spec, with no engine or network."""
     from dayfly.cli.views import show
+    from dayfly.record import workdir
+    from dayfly.stacks.prepare import scripts
     from dayfly.stacks.prepare.inputs import chosen_storage
     from dayfly.stacks.prepare.plan import check_policy
     from dayfly.stacks.prepare.validate import validate_job
@@ -20,4 +22,6 @@ def validate(job: "Job", stack: str | None, storage: str | None) -> None:
     validate_job(job)
     check_policy(job, storage)
     spec = job.spec.model_copy(update={"storage": chosen_storage(job, storage)})
-    show.answer(spec.model_dump(mode="json"), f"{job.document.name} is a valid job.")
+    scripts.require_among(job, lambda: workdir.listed(spec))
+    name = job.document.name if job.source else "The command"
+    show.answer(spec.model_dump(mode="json"), f"{name} is a valid job.")

@@ -44,8 +44,9 @@ def watch(
 
 def _watch_one(record: "RunRecord", output: str | None, once: bool, allow_unattended: bool) -> int:
     from dayfly.cli.launch import fetch_and_print_receipt
+    from dayfly.cli.views.advice import what_next
     from dayfly.cli.views.progress import Live
-    from dayfly.cli.views.receipt import print_receipt, what_next
+    from dayfly.cli.views.receipt import print_receipt
     from dayfly.plan.receipt import exit_code
     from dayfly.record.formats import FINAL
     from dayfly.stacks.runs import signals

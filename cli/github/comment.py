@@ -51,7 +51,7 @@ def build(
     distinct = {repository.relative(Path(job)) or job: job for job in jobs}
     reviews = [reviewer.review(job) for job in distinct.values()]
     specs = [side.written for one in reviews for side in (one.now, one.before) if side and side.written]
-    declared = {name for spec in specs for name in (*spec.secrets, *spec.input_variables)}
+    declared = {name for spec in specs for name in (*spec.secrets, *spec.agent_variables)}
     typed = {f"{at} {name}": value for at, spec in enumerate(specs) for name, value in spec.env.items()}
     scrubber = Scrubber(typed | env_file.environment(), declared, repository.root)
     for review in reviews:

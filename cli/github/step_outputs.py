@@ -55,9 +55,12 @@ def report(title: str, text: str) -> None:
 
 
 def receipt(receipt: "Receipt", text: str) -> None:
-    amount = " to ".join(f"${usd}" for usd in receipt.cost_range or [receipt.cost.total_usd])
+    from dayfly.market.cost import format_range, format_usd
+
+    ends = receipt.cost_range
+    amount = format_range(ends, " to $") if ends else format_usd(receipt.cost.total_usd)
     warning = ", and something may still be billing" if receipt.leftovers else ""
-    report(f"dayfly: {receipt.status}, {amount}{warning}", text)
+    report(f"dayfly: {receipt.status}, ${amount}{warning}", text)
     values = {
         "run-id": receipt.run_id,
         "status": receipt.status,

@@ -39,7 +39,7 @@ def render(
     used = registry.NAMES if "any" in names else sorted(names)
     traits = [registry.provider(name).traits for name in used]
     logins = [*_STORAGE_KEYS, *(name for one in traits for name in one.secrets)]
-    secrets = {name for spec in specs for name in (*spec.secrets, *spec.input_variables)}
+    secrets = {name for spec in specs for name in (*spec.secrets, *spec.agent_variables)}
     environment = jinja2.Environment(
         *_DELIMITERS,
         loader=jinja2.FileSystemLoader(TEMPLATES),

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from typing import TypeVar
 
 from dayfly.cli.github import step_outputs
@@ -10,6 +11,7 @@ from dayfly.cli.options import flags
 from dayfly.cli.terminal import printable, say
 from dayfly.cli.views import reliability, show, sweep
 from dayfly.errors import DayflyError
+from dayfly.market.cost import format_usd
 from dayfly.plan.sweep import Row
 from dayfly.record.bench import BenchResult, Repeats
 from dayfly.record.formats import FINAL
@@ -45,7 +47,8 @@ def plan_rows(plan: SweepPlan) -> list[tuple[str, str]]:
         whole = sum(point.claim.most + point.claim.margin for point in plan.points)
         rows = [("canary", work)]
         if plan.budget and plan.budget < whole:
-            rows.append(("note", f"--budget may end it sooner: the full time needs a budget of ${whole}"))
+            needed = format_usd(Decimal(whole), "up")
+            rows.append(("note", f"--budget may end it sooner: the full time needs a budget of ${needed}"))
         return rows
     work = f"{spec.name}, for {format_duration(settings.duration)} after {settings.warmup} steps"
     if spec.is_built_in_bench:
@@ -110,7 +113,7 @@ def _table(plan: SweepPlan, rows: Sequence[Row], results: dict[str, BenchResult]
         result = results.get(row.run_id or "")
         head = {"run": row.run_id or point.name, **row.values, "status": sweep.status_of(row)}
         if row.receipt:
-            head |= {"attempts": str(len(row.receipt.attempts)), "cost": f"${row.usd}"}
+            head |= {"attempts": str(len(row.receipt.attempts)), "cost": f"${format_usd(row.usd)}"}
         columns.append(head | (dict(_figures(result)) if result else {}))
     titles = dict.fromkeys(title for column in sorted(columns, key=len, reverse=True) for title in column)
     return show.table([(title, *(one.get(title, MISSING) for one in columns)) for title in titles], "  ")
@@ -121,7 +124,7 @@ def _figures(result: BenchResult) -> Iterator[tuple[str, str]]:
     yield "machine", machine.label
     yield "region", machine.region
     yield "device", machine.device or MISSING
-    yield "price", f"${machine.hourly_usd} an hour"
+    yield "price", f"${format_usd(machine.hourly_usd)} an hour"
     for one in result.workloads:
         yield f"{one.name} steps/s", _repeats(one.steps_per_second, figure)
         yield f"{one.name} samples/s", _repeats(one.samples_per_second, figure)

@@ -5,7 +5,7 @@ from decimal import Decimal
 from dayfly.cli.views import reliability
 from dayfly.cli.views.reliability import UNKNOWN, number
 from dayfly.cli.views.show import table, titled_table
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_usd, usd
 from dayfly.report.compare.model import TITLES, Comparison, Row
 from dayfly.report.cost.showback import NOTICE
 
@@ -68,4 +68,4 @@ def _score(value: float | None) -> str:
 
 
 def _money(amount: Decimal | None) -> str:
-    return UNKNOWN if amount is None else f"{amount:f}"
+    return UNKNOWN if amount is None else format_usd(amount)

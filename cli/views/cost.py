@@ -3,6 +3,7 @@
 from dayfly.cli.options import flags
 from dayfly.cli.terminal import printable, say
 from dayfly.cli.views import show
+from dayfly.market.cost import format_range, format_usd
 from dayfly.report.cost.showback import NOTICE, Line, Showback
 from dayfly.report.cost.storage import Kept
 from dayfly.spec.units import format_bytes
@@ -64,7 +65,9 @@ def _cell(line: Line | Kept, name: str) -> str:
     if value is None:
         is_undefined = name == "effective_hourly_usd" and getattr(line, "productive_hours", None) == 0
         return "-" if is_undefined else "unknown"
-    text = format_bytes(value) if name == "bytes" else str(value)
+    text = (
+        format_bytes(value) if name == "bytes" else format_usd(value) if name.endswith("usd") else str(value)
+    )
     return f"{text}*" if name in line.partial else text
 
 
@@ -75,12 +78,14 @@ def _remarks(report: Showback, billing: list[str], skipped: int) -> list[str]:
         if len(flagged) > _LISTED_FLAGS:
             remarks.append(f"HIGH: {len(flagged):,} {kind}s, of which the latest follow; --json has all.")
         remarks += [
-            f"HIGH: {kind} {flag.id} cost ${flag.usd}, against a usual ${flag.usual_usd}{scope}."
+            f"HIGH: {kind} {flag.id} cost ${format_usd(flag.usd)}, "
+            f"against a usual ${format_usd(flag.usual_usd)}{scope}."
             for flag in flagged[-_LISTED_FLAGS:]
         ]
     if report.uncertain_runs:
         unknown = f"not every start or end is known for {report.uncertain_runs:,} of these runs"
-        remarks.append(f"The total is between ${report.min_usd} and ${report.max_usd}: {unknown}.")
+        ends = format_range((report.min_usd, report.max_usd), " and $")
+        remarks.append(f"The total is between ${ends}: {unknown}.")
     if report.open_runs:
         remarks.append(f"Still open, and counted until now: {report.open_runs:,} of these runs.")
     if billing:

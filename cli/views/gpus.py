@@ -1,12 +1,13 @@
 """GPU prices and the GPU table, as text, JSON or CSV."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from dayfly.cli.options import flags
 from dayfly.cli.terminal import say
 from dayfly.cli.views import show
 from dayfly.market import freshness
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_range, format_usd, usd
 from dayfly.market.gpus import GPUS
 from dayfly.market.listing import Listing, Wanted
 
@@ -37,8 +38,14 @@ def _flat(value: object) -> object:
 
 def _zones(row: Listing) -> str:
     prices = sorted({usd(price) for _, price in row.zones})
-    spread = f", {prices[0]} to {prices[-1]}" if len(prices) > 1 else ""
+    spread = f", {format_range((prices[0], prices[-1]), ' to ')}" if len(prices) > 1 else ""
     return f"{len(row.zones)}{spread}" if row.zones else "-"
+
+
+def _price(amount: Decimal) -> str:
+    """Padded, so that a column's points line up."""
+    whole, _, fraction = format_usd(usd(amount)).partition(".")
+    return f"{whole:>3}.{fraction}"
 
 
 def _is_stale(row: Listing) -> bool:
@@ -67,8 +74,8 @@ def _text(rows: list[Listing]) -> str:
         "VRAM": [f"{GPUS[row.gpu].vram_gb}GB" for row in rows],
         "REGION": [row.region or "-" for row in rows],
         "MARKET": [row.market for row in rows],
-        "$/HOUR": [f"{usd(row.usd_hour):>8}" for row in rows],
-        "$/GPU-HOUR": [f"{usd(row.usd_gpu_hour):>8}" for row in rows],
+        "$/HOUR": [_price(row.usd_hour) for row in rows],
+        "$/GPU-HOUR": [_price(row.usd_gpu_hour) for row in rows],
     }
     if any(row.status for row in rows):
         columns["STATUS"] = [row.status or "-" for row in rows]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dayfly.cli.views.command import command_rows
 from dayfly.cli.views.plan import credentials, job_text, plan_document, plan_rows, plan_text, stall_row
-from dayfly.market.cost import HOUR, usd
+from dayfly.market.cost import HOUR, format_usd, usd
 from dayfly.plan.policy import PolicyError
 from dayfly.spec import trial
 from dayfly.spec.load import Job
@@ -18,17 +19,18 @@ from dayfly.stacks.prepare.plan import make_plan
 
 
 def preview_job(job: Job, storage: str | None, offline: bool) -> tuple[dict[str, object], str]:
+    command = {} if job.source else {"setup": job.spec.setup, "run": job.spec.run}
     if not offline:
         plan = make_plan(job, storage)
-        return plan_document(plan), plan_text(plan)
+        return plan_document(plan) | command, plan_text(plan)
     priced = price.priced(job, storage, offline)
     if priced.breaches:
         raise PolicyError(priced.breaches, job.document.name)
-    found = rows(priced)
+    found = rows(priced) if job.source else [*command_rows(job.spec), *rows(priced)]
     if job.policies:
         found.append(("policy", policy_verdict(job.policies, priced)))
     found += [("not known", text) for text in priced.unknown]
-    return _document(priced), job_text(job.spec, found)
+    return _document(priced) | command, job_text(job.spec, found)
 
 
 def rows(priced: Priced) -> list[tuple[str, str]]:
@@ -76,9 +78,9 @@ def policy_verdict(policies: Sequence[Policy], priced: Priced) -> str:
 def _ceiling(spec: JobSpec) -> str:
     limits = spec.limits
     if limits.budget:
-        return f"unknown, and at most ${usd(limits.budget)} by the job's limits"
+        return f"unknown, and at most ${format_usd(limits.budget, 'up')} by the job's limits"
     if limits.price:
-        most = usd(limits.price * limits.duration / HOUR)
+        most = format_usd(usd(limits.price * limits.duration / HOUR), "up")
         return f"unknown, and at most ${most} by the job's limits, plus an allowance for traffic"
     return f"unknown: {format_duration(limits.duration)} at any price, with no limits.budget or limits.price"
 

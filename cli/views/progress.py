@@ -1,6 +1,5 @@
 """The job's log and a progress bar in a terminal; plain lines elsewhere."""
 
-import codecs
 import contextlib
 import sys
 from typing import Self
@@ -11,6 +10,7 @@ from rich.segment import Segment, Segments
 
 from dayfly.cli.options import flags
 from dayfly.cli.terminal import printable, say
+from dayfly.cli.views.plain_log import PlainLog
 from dayfly.record.formats import Heartbeat
 from dayfly.spec.units import format_bytes
 from dayfly.stacks.reporter import Reporter
@@ -22,7 +22,6 @@ _PHASES = {
     "saving": "storing outputs",
 }
 _SHOWN = {"loss": "loss {:.4f}", "reward": "reward {:.4f}", "tokens_per_second": "{:,.0f} tokens/s"}
-_LONGEST_LINE = 2**16
 
 
 class Live(Reporter):
@@ -42,8 +41,7 @@ class Live(Reporter):
             disable=not self._terminal,
         )
         self._task = self._progress.add_task("", total=None, detail="")
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._unfinished = self._doing = ""
+        self._log, self._doing = PlainLog(shows_frames=not self._terminal), ""
         self._bytes, self._tenth = 0, -1
 
     def __enter__(self) -> Self:
@@ -51,8 +49,7 @@ class Live(Reporter):
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._unfinished:
-            self.log(b"\n")
+        self._write(self._log.end())
         if self._terminal:
             with contextlib.suppress(OSError):
                 self._progress.stop()
@@ -77,20 +74,18 @@ class Live(Reporter):
         self._progress.update(self._task, detail=format_bytes(self._bytes))
 
     def log(self, data: bytes) -> None:
-        text = self._unfinished + self._decoder.decode(data)
-        *lines, self._unfinished = text.split("\n")
-        self._unfinished = _as_drawn(self._unfinished) + ("\r" if self._unfinished.endswith("\r") else "")
-        if len(self._unfinished) > _LONGEST_LINE:
-            lines, self._unfinished = [*lines, self._unfinished], ""
-        self._write("".join(f"{_as_drawn(line)}\n" for line in lines))
+        self._write(self._log.feed(data))
 
     def heartbeat(self, beat: Heartbeat) -> None:
+        self.log(b"")
+        if beat.held:
+            return self.busy(f"held for `dayfly retry` until {beat.held.until:%H:%M:%S} UTC")
         self.busy(_PHASES[beat.phase])
         step, total = beat.metrics.get("step"), beat.metrics.get("total_steps")
         if beat.phase in ("staging", "saving"):
             self._progress.update(self._task, detail=format_bytes(beat.moved_bytes))
         elif step is None or not total or total < 0:
-            self._progress.update(self._task, detail=printable(self._unfinished)[:80])
+            self._progress.update(self._task, detail=printable(self._log.drawn)[:80])
         else:
             shown = [form.format(beat.metrics[name]) for name, form in _SHOWN.items() if name in beat.metrics]
             if (price := beat.metrics.get("usd_per_million_tokens", 0)) > 0:
@@ -108,8 +103,3 @@ class Live(Reporter):
                 self._progress.console.print(Segments([Segment(printable(text))]), crop=False, end="")
         elif text:
             say(printable(text), err=flags.json, nl=False)
-
-
-def _as_drawn(line: str) -> str:
-    """What is left of a line that a progress bar has redrawn."""
-    return line.rstrip("\r").rpartition("\r")[2]

@@ -1,6 +1,5 @@
-"""A run's receipt and what to do next; lists of runs, and of what was reaped."""
+"""A run's receipt; lists of runs, and of what was reaped."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -8,19 +7,15 @@ from dayfly.cli.github import step_outputs
 from dayfly.cli.options import flags
 from dayfly.cli.terminal import say
 from dayfly.cli.views.show import answer, counted, table, titled_table
-from dayfly.errors import DayflyError
-from dayfly.market.cost import usd
-from dayfly.record import formats, run_ids
-from dayfly.record.formats import FINAL, GpuUse, Receipt
-from dayfly.record.run_record import CLOSED, RunRecord
-from dayfly.record.snapshots import index
+from dayfly.market.cost import format_range, format_usd, usd
+from dayfly.record import formats
+from dayfly.record.formats import GpuUse, Receipt
 from dayfly.spec.units import format_bytes, format_duration
 
 if TYPE_CHECKING:
     from dayfly.stacks.commands.reap import Line
 
 _LISTED_ARTIFACTS = 10
-_LIMITS = {"max_run_duration_reached": "duration", "budget_exceeded": "budget", "price_limit": "price"}
 
 
 def print_receipt(receipt: Receipt, advice: str | None = None) -> None:
@@ -40,11 +35,13 @@ def print_receipt(receipt: Receipt, advice: str | None = None) -> None:
     for passed in receipt.passed_over:
         again = f", {passed.times} times" if passed.times > 1 else ""
         rows.append(("passed over", f"{passed.offer}: {passed.reason or 'the create failed'}{again}"))
-    items = " + ".join(f"{item.kind} ${item.usd}" for item in receipt.cost.items)
-    priced = f"${receipt.cost.total_usd} at ${receipt.cost.hourly_usd} an hour ({items})"
+    items = " + ".join(f"{item.kind} ${format_usd(item.usd)}" for item in receipt.cost.items)
+    priced = (
+        f"${format_usd(receipt.cost.total_usd)} at ${format_usd(receipt.cost.hourly_usd)} an hour ({items})"
+    )
     rows.append(("cost", priced if items else "unknown"))
     if between := receipt.cost_range:
-        rows.append(("", f"between ${between[0]} and ${between[1]}: not every start or end is known"))
+        rows.append(("", f"between ${format_range(between, ' and $')}: not every start or end is known"))
     if receipt.gpus:
         rows.append(("gpus", _gpu_use(receipt.gpus)))
     if receipt.metrics:
@@ -59,42 +56,18 @@ def print_receipt(receipt: Receipt, advice: str | None = None) -> None:
         about = f"{one.number}: {one.time:%Y-%m-%d %H:%M:%S} UTC, {size}"
         rows.append(("snapshot", f"{about}; in doubt: {one.doubt}" if one.doubt else about))
     for item in receipt.leftovers:
-        daily = "" if item.daily_usd is None else f", ${item.daily_usd} a day"
+        daily = "" if item.daily_usd is None else f", ${format_usd(item.daily_usd)} a day"
         rows.append(("LEFTOVER", f"{item.provider} {item.kind} {item.id}{daily}: {item.why}"))
+    if receipt.git:
+        rows.append(("git", receipt.git.commit[:12] + (", with changes" if receipt.git.dirty else "")))
+    if receipt.launched_by:
+        rows.append(("user", receipt.launched_by))
     rows.append(("record", receipt.record))
     text = f"Receipt {receipt.run_id}\n{table(rows, '  ')}"
     answer(receipt.model_dump(mode="json"), text)
     step_outputs.receipt(receipt, f"{text}\n{advice}" if advice else text)
     if advice:
         say(advice, err=flags.json)
-
-
-def what_next(record: RunRecord, receipt: Receipt) -> str | None:
-    run_id = receipt.run_id
-    if receipt.leftovers and all(item.kept for item in receipt.leftovers):
-        return f"Get the outputs: dayfly recover {run_id}. Give them up: dayfly destroy {run_id} --discard"
-    if receipt.leftovers:
-        return f"Something may still be billing. Try again: dayfly destroy {run_id}"
-    if receipt.status not in FINAL:
-        return f"Follow it: dayfly watch {run_id}. Cancel it: dayfly destroy {run_id}"
-    if not record.has(CLOSED) and record.run.owner.managed:
-        return f"Remove its stack: dayfly destroy {run_id}"
-    advice = []
-    with contextlib.suppress(DayflyError):
-        if receipt.status != "succeeded" and run_ids.is_superseded(record):
-            run_id = record.url
-    if limit := _LIMITS.get(receipt.reason or ""):
-        section = "trial" if record.run.spec.trial.enabled and limit != "price" else "limits"
-        advice.append(f"To allow it more, raise {section}.{limit} in the job, or with --set.")
-    if receipt.reason == "stalled":
-        advice.append(f"See where it hung: dayfly logs {run_id}")
-        advice.append("If it was meant to wait, raise limits.stall or set it to `never`.")
-    if receipt.reason in ("job_failed", "setup_failed") and receipt.attempts:
-        advice.append(f"See its output: dayfly logs {run_id}")
-    with contextlib.suppress(DayflyError):
-        if receipt.status != "succeeded" and index.read(record).best_first:
-            advice.append(f"Resume from its snapshot: dayfly resume {run_id}")
-    return "\n".join(advice) or None
 
 
 def print_runs(receipts: Sequence[Receipt], if_none: str = "No runs.") -> None:
@@ -104,7 +77,7 @@ def print_runs(receipts: Sequence[Receipt], if_none: str = "No runs.") -> None:
             "STATUS": f"{found.status}, LEFTOVERS" if found.leftovers else found.status,
             "PROVIDER": found.attempts[-1].provider if found.attempts else "-",
             "CREATED (UTC)": f"{found.created_at:%Y-%m-%d %H:%M}",
-            "USD": "-".join(map(str, found.cost_range or [found.cost.total_usd])),
+            "USD": _cost(found),
             "REASON": found.reason or "",
         }
         for found in receipts
@@ -114,15 +87,27 @@ def print_runs(receipts: Sequence[Receipt], if_none: str = "No runs.") -> None:
     step_outputs.report("dayfly: runs", text)
 
 
+def _cost(receipt: Receipt) -> str:
+    return format_range(ends, "-") if (ends := receipt.cost_range) else format_usd(receipt.cost.total_usd)
+
+
 def print_reaped(lines: Sequence["Line"]) -> None:
     header = ("", "KIND", "ID", "RUN", "PROVIDER", "USD/H", "WHY")
     rows = [
-        (one.verdict, one.kind, one.id, one.run_id or "-", one.provider or "-", str(one.hourly_usd), one.why)
+        (
+            one.verdict,
+            one.kind,
+            one.id,
+            one.run_id or "-",
+            one.provider or "-",
+            format_usd(one.hourly_usd),
+            one.why,
+        )
         for one in lines
     ]
     leaks = usd(sum(line.hourly_usd for line in lines if line.verdict == "would remove"))
     text = table([header, *rows]) if rows else "Nothing to reap."
-    total = f"\nReaping would stop ${leaks} an hour." if leaks else ""
+    total = f"\nReaping would stop ${format_usd(leaks)} an hour." if leaks else ""
     answer([line.model_dump(mode="json") for line in lines], text + total)
     step_outputs.report("dayfly reap", text + total)
 

@@ -1,6 +1,7 @@
 """Reclaims, recoveries and launches as text."""
 
 from dayfly.cli.views.show import counted, table
+from dayfly.market.cost import format_usd
 from dayfly.report.reliability import Checkpointing, Launches, MarketReliability, Reliability
 from dayfly.spec.units import format_duration
 
@@ -36,7 +37,8 @@ def _rows(one: MarketReliability) -> list[tuple[str, str]]:
     if one.mttr_seconds is not None:
         recovery = f"{_rounded(one.mttr_seconds)}, over {one.recoveries:,}"
     if rework:
-        redone = f"${rework.usd} (lost work ${rework.redone_usd} + restarts ${rework.restart_usd})"
+        whole, lost, restarts = map(format_usd, (rework.usd, rework.redone_usd, rework.restart_usd))
+        redone = f"${whole} (lost work ${lost} + restarts ${restarts})"
         redone += "" if rework.share is None else f", {rework.share:.1%} on top of the work that was kept"
         if rework.unknown_attempts:
             redone += f"; unknown for {rework.unknown_attempts:,} of the attempts"

@@ -4,7 +4,7 @@ import collections
 from decimal import Decimal
 
 from dayfly.cli.views import show
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_usd, usd
 from dayfly.report.cost import storage
 from dayfly.report.cost.showback import known_sum
 from dayfly.spec.units import format_bytes
@@ -48,7 +48,7 @@ def _summary(targets: Targets) -> str:
     size, amount = format_bytes(sum(target.bytes for target in targets)), _monthly(targets)
     counts = collections.Counter("run" if isinstance(one, Target) else "sweep upload" for one in targets)
     held = " and ".join(show.counted(count, kind) for kind, count in counts.items())
-    return f"{size} in {held}" + (f", ${amount} a month at list price" if amount else "")
+    return f"{size} in {held}" + (f", ${format_usd(amount)} a month at list price" if amount else "")
 
 
 def _monthly(targets: Targets) -> Decimal | None:

@@ -18,7 +18,7 @@ from dayfly.cli.views import show
 from dayfly.cli.views.plan import stale
 from dayfly.errors import suggest
 from dayfly.market import freshness
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_usd, usd
 from dayfly.plan.sweep import Goal, Row, chosen_metric, ranked
 from dayfly.record.formats import FINAL
 from dayfly.spec import trial
@@ -55,16 +55,18 @@ def plan_text(plan: SweepPlan, more: Sequence[tuple[str, str]] = ()) -> str:
     terms, margin = [one.terms for one in plans], max(point.claim.margin for point in plan.points)
     files = {path for one in plans for path in one.contents.workdir.files.values()}
     size = sum({one.spec.workdir: one.contents.workdir.bytes for one in plans}.values())
-    shared = f"${plan.budget} for all runs; each holds its share and a margin of up to ${margin}"
+    share = f"each holds its share and a margin of up to ${format_usd(margin, 'up')}"
+    shared = plan.budget and f"${format_usd(plan.budget, 'up')} for all runs; {share}"
+    worst = plan.worst_case_usd
     facts = [
         *more,
         *(row for point in plan.points for row in trial.described(point.plan.spec)),
         ("runs", f"{len(plan.points)}, {plan.parallel} at a time"),
-        ("budget", shared if plan.budget else f"none for the {plan.kind}; each run has the job's own limits"),
-        ("worst case", "unbounded" if plan.worst_case_usd is None else f"${usd(plan.worst_case_usd)}"),
+        ("budget", shared or f"none for the {plan.kind}; each run has the job's own limits"),
+        ("worst case", "unbounded" if worst is None else f"${format_usd(usd(worst), 'up')}"),
         *(("bill ends", one.ends_bill) for one in terms),
         *(("credentials", text) for one in terms for text in one.credentials),
-        *(("credentials", name) for one in plans for name in (*one.spec.input_variables, *one.spec.secrets)),
+        *(("credentials", name) for one in plans for name in (*one.spec.agent_variables, *one.spec.secrets)),
         ("upload", f"{show.counted(len(files), 'file')}, {format_bytes(size)}, once"),
         *(("input", f"{i.name}: {format_bytes(i.size)}") for one in plans for i in one.contents.inputs),
         *(row for one in plans for row in hooks.described(one.spec)),
@@ -76,7 +78,7 @@ def plan_text(plan: SweepPlan, more: Sequence[tuple[str, str]] = ()) -> str:
     points = [("RUN", *_keys(plan), "OFFER", "USD/H")]
     for point in plan.points:
         offer, hourly = point.plan.offers[0], point.plan.cost.hourly_usd
-        points.append((point.name, *point.values.values(), str(offer), f"{hourly}{stale(offer)}"))
+        points.append((point.name, *point.values.values(), str(offer), format_usd(hourly) + stale(offer)))
     tables = (show.table(list(dict.fromkeys(facts)), "  "), show.table(points, "  "))
     return f"{plan.kind.capitalize()} {plan.name}\n" + "\n\n".join(tables)
 
@@ -132,7 +134,7 @@ class Board(SweepReporter):
             if row.status != "waiting" and self._said.get(row.number) != state:
                 self._said[row.number] = state
                 score = f"{metric} {_score(row, metric)}" if metric and metric in row.metrics else ""
-                cost = f"${row.usd}" if row.usd > 0 else ""
+                cost = f"${format_usd(row.usd)}" if row.usd > 0 else ""
                 parts = (status_of(row), steps and f"step {_progress(row)}", score, cost)
                 values = " ".join(" ".join(f"{k}={v}" for k, v in row.values.items()).splitlines())
                 name = row.run_id or self.plan.points[row.number - 1].name
@@ -228,8 +230,9 @@ def _described(rank: int | None, row: Row, metric: str | None) -> dict[str, obje
 
 def summary(plan: SweepPlan, rows: Sequence[Row]) -> str:
     counts = collections.Counter(row.status.replace("_", " ") for row in rows)
-    of = f" of ${plan.budget}" if plan.budget else ""
-    return f"{', '.join(f'{count} {status}' for status, count in counts.items())}; ${total_usd(rows)}{of}."
+    of = f" of ${format_usd(plan.budget, 'up')}" if plan.budget else ""
+    statuses = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return f"{statuses}; ${format_usd(total_usd(rows))}{of}."
 
 
 def status_of(row: Row) -> str:
@@ -251,7 +254,7 @@ def _score(row: Row, metric: str) -> str:
 
 
 def _figures(row: Row, metric: str | None) -> list[str]:
-    return [*([_score(row, metric)] if metric else []), str(row.usd) if row.receipt else "-"]
+    return [*([_score(row, metric)] if metric else []), format_usd(row.usd) if row.receipt else "-"]
 
 
 def _keys(plan: SweepPlan) -> list[str]:

@@ -43,7 +43,7 @@ def offers(job: JobRequest[AwsOptions]) -> list[Offer]:
         rows = [row for row in rows if row.instance_type == options.instance_type]
         if not rows:
             what = f"aws has no price for a {options.instance_type} that fits `gpu`, `regions` and `market`"
-            raise NoOfferError(what, suggest(options.instance_type, types))
+            raise NoOfferError(what, suggest(options.instance_type, types, any_number=True))
     on_demand = {(row.instance_type, row.region): row.usd_hour for row in listed if row.market == "on-demand"}
     return [_offer(job, row, on_demand.get((row.instance_type, row.region))) for row in rows]
 

@@ -12,7 +12,7 @@ from dayfly.components.digitalocean.options import KEPT_VOLUME, NAME, DigitalOce
 from dayfly.components.digitalocean.wire import Account, Size, Vpc
 from dayfly.components.failures import accepting, login_as_usage, outage_as_no_offer
 from dayfly.components.model import JobRequest
-from dayfly.errors import NoOfferError, UsageError, suggest
+from dayfly.errors import NoOfferError, UsageError
 from dayfly.market.cost import GB, HOUR
 from dayfly.market.gpus import GPUS
 from dayfly.market.listing import Listing, today
@@ -104,7 +104,8 @@ def _fitting(job: JobRequest[DigitalOceanOptions]) -> list[Listing]:
     rows = pricing.matching_rows(NAME, job.spec.model_copy(update={"regions": ()}))
     slug = job.options.instance_type
     if slug and all(row.instance_type != slug for row in rows):
-        hint = suggest(slug, [row.instance_type for row in rows])
+        fitting = ", ".join(dict.fromkeys(f"`{row.instance_type}`" for row in rows))
+        hint = f"These fit: {fitting}." if fitting else "Remove it."
         raise UsageError(f"the instance_type `{slug}` does not fit this job's `gpu` and `market`", hint)
     return [row for row in rows if slug in (None, row.instance_type)]
 

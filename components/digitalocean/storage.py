@@ -29,7 +29,9 @@ class Spaces(Storage):
     def plan_bucket(self, request: BucketRequest) -> Location:
         region = request.region or DEFAULT_REGION
         if region not in REGIONS:
-            raise UsageError(f"`{region}` is not a region with Spaces", suggest(region, REGIONS))
+            raise UsageError(
+                f"`{region}` is not a region with Spaces", suggest(region, REGIONS, any_number=True)
+            )
         if request.kms_key:
             hint = "Leave the key out, or keep records in another S3 bucket."
             raise UsageError("Spaces takes no customer key", hint)

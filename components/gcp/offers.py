@@ -100,7 +100,9 @@ def _listings(job: JobRequest[GcpOptions]) -> list[Listing]:
     types = _types(rows)
     if options.instance_type and options.instance_type not in types:
         what = f"`{options.instance_type}` is not a {spec.market} machine type with {' or '.join(spec.gpu)}"
-        raise UsageError(what, suggest(options.instance_type, types), "options.gcp.instance_type")
+        raise UsageError(
+            what, suggest(options.instance_type, types, any_number=True), "options.gcp.instance_type"
+        )
     rows = [row for row in rows if options.instance_type in (None, row.instance_type)]
     allowed = [row for row in rows if options.regions in ([], [row.region])]
     if not allowed:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pulumi import dynamic
+from uv import find_uv_bin
 
 from dayfly.cloud_init.render import Guest
 from dayfly.components.local import inventory
@@ -22,6 +23,8 @@ _INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|(?i:\w+_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE"
     r"|PIP_(?!TARGET|PREFIX|USER|PYTHON|ROOT)\w+|HF_(HOME|ENDPOINT|HUB_\w+)|TORCH_HOME|(DY)?LD_LIBRARY_PATH"
     r"|(CUDA|NVIDIA|NCCL|ROCM|ROCR|HIP|OMP|MKL|OPENBLAS)_\w+|AWS_EC2_METADATA_DISABLED|NO_GCE_CHECK"
+    r"|UV_(CACHE_DIR|NO_CACHE|LINK_MODE|OFFLINE|(DEFAULT_)?INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|HTTP_\w+)"
+    r"|UV_(NATIVE_TLS|SYSTEM_CERTS|PYTHON_(DOWNLOADS|INSTALL_DIR|INSTALL_MIRROR))"
 )
 _STORAGE_LOGIN = re.compile(r"(AWS|GOOGLE|CLOUDSDK|SPACES|RUNPOD_S3)_\w+")
 
@@ -52,6 +55,14 @@ def _share_of_gpus(args: MachineArgs[LocalOptions]) -> str:
     count, chosen = args.offer.gpu_count, os.environ.get("CUDA_VISIBLE_DEVICES")
     every = [str(index) for index in range(count * args.nodes)] if chosen is None else chosen.split(",")
     return ",".join(every[args.node * count :][:count])
+
+
+def _link_uv(folder: Path) -> None:
+    """Puts the uv that came with dayfly where a rented machine downloads its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("uv", "uvx"):
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(Path(find_uv_bin()).with_name(name))
 
 
 class OsVolumeProvider(FixedProvider):
@@ -86,6 +97,7 @@ class InstanceProvider(FixedProvider):
         env |= {"CUDA_VISIBLE_DEVICES": props["gpus"]} if "gpus" in props else {}
         tags = json.dumps(props["tags"] | {"rate": props["rate"]})
         env |= {inventory.MARK: str(folder), inventory.TAGS_VARIABLE: tags}
+        _link_uv(folder / "runtime" / "bin")
         with (folder / "console.log").open("ab") as console:
             leader = subprocess.Popen(
                 ["bash", props["script"]],

@@ -14,7 +14,7 @@ from dayfly.components.runpod.options import ANYWHERE, RunPodOptions
 from dayfly.components.runpod.stop_time import StopTime
 from dayfly.components.runpod.wire import Pod
 from dayfly.errors import DayflyError, ProviderError, Refusal
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_excess, usd
 from dayfly.record.formats import AttemptRequest
 
 BOOTSTRAP = {"entrypoint": START_COMMAND[:1], "cmd": START_COMMAND[1:]}
@@ -98,5 +98,6 @@ def _require_price(body: dict[str, Any], request: AttemptRequest) -> None:
     for shape in shapes:
         hourly = shape.usd_gpu_hour * shape.count + offer.rates["volume"]
         if cap and shape.gpu_id == offer.instance_type and usd(hourly) > usd(cap):
-            what = f"RunPod's price has risen to ${usd(hourly)} an hour all in, over ${usd(cap)}"
+            price, limit = format_excess(hourly, cap)
+            what = f"RunPod's price has risen to ${price} an hour all in, over ${limit}"
             raise ProviderError(what, code="price_limit")

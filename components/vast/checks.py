@@ -51,13 +51,15 @@ def _balance(user: User, job: JobRequest[VastOptions] | None, offer: Offer | Non
     if user.credit is None and user.balance is None:
         return Finding("balance", None, "Vast does not show this key the balance")
     funds = cost.usd((user.credit or Decimal(0)) + (user.balance or 0))
+    has = f"${cost.format_usd(funds, 'down')}"
     remedy = "Add credit in Vast's console under Billing: at zero, Vast stops every instance."
     if funds <= 0:
-        return Finding("balance", False, f"${funds}", remedy)
+        return Finding("balance", False, has, remedy)
     worst = job and offer and worst_case(job.spec, [offer])
     if worst and funds < worst:
-        return Finding("balance", None, f"${funds}, less than the job's worst case of ${worst}", remedy)
-    return Finding("balance", True, f"${funds}")
+        most = cost.format_usd(worst, "up")
+        return Finding("balance", None, f"{has}, less than the job's worst case of ${most}", remedy)
+    return Finding("balance", True, has)
 
 
 def _stock() -> Finding:
@@ -70,7 +72,9 @@ def _stock() -> Finding:
     if not found:
         return Finding("stock", None, "no host passes the default filters right now")
     hourly = cost.usd(search.total(search.rates(found[0], "on-demand", disk_gb, Decimal(0))))
-    return Finding("stock", True, f"from ${hourly} an hour, for 1x {found[0].gpu_name}")
+    return Finding(
+        "stock", True, f"from ${cost.format_usd(hourly, 'down')} an hour, for 1x {found[0].gpu_name}"
+    )
 
 
 def _image_login(job: JobRequest[VastOptions]) -> Finding:

@@ -13,7 +13,7 @@ from dayfly.components.vast import api, search
 from dayfly.components.vast.options import IMAGE_LOGIN, VastOptions
 from dayfly.components.vast.wire import Ask
 from dayfly.errors import DayflyError, ProviderError, UsageError
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_excess
 from dayfly.record.formats import AttemptRequest, Quote
 from dayfly.record.run_record import QUOTE, RunRecord, attempt_key
 from dayfly.spec import env_file
@@ -86,8 +86,8 @@ def _choices(request: AttemptRequest, options: VastOptions) -> list[tuple[Ask, D
             bid = min(search.rates(ask, "spot", offer.disk_gb, options.bid_margin)["compute"], most)
             by_host.setdefault(ask.machine_id, (ask, bid if offer.market == "spot" else None))
     if least and not by_host:
-        now = usd(search.total(least[0][0]))
-        what = f"Vast's price has risen to ${now} an hour, and at most ${usd(cap)} was approved"
+        now, limit = format_excess(search.total(least[0][0]), cap)
+        what = f"Vast's price has risen to ${now} an hour, and at most ${limit} was approved"
         raise ProviderError(what, code="price_limit")
     return list(by_host.values())
 

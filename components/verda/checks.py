@@ -13,6 +13,7 @@ from dayfly.components.verda.credentials import MACHINE, WHERE
 from dayfly.components.verda.options import SSH_KEY, VerdaOptions, ssh_key_id
 from dayfly.components.verda.wire import Balance, Named
 from dayfly.errors import DayflyError
+from dayfly.market.cost import format_usd
 from dayfly.market.offer import Offer
 from dayfly.plan.total_cost import worst_case
 
@@ -62,7 +63,8 @@ def _balance(balance: Balance, job: JobRequest[VerdaOptions] | None, offer: Offe
         return Finding("balance", False, f"{has}, and Verda takes ten minutes in advance", remedy)
     worst = worst_case(job.spec, [offer]) if offer and job else None
     if worst and balance.amount < worst:
-        return Finding("balance", None, f"{has}, under this job's worst case of ${worst}", remedy)
+        most = format_usd(worst, "up")
+        return Finding("balance", None, f"{has}, under this job's worst case of ${most}", remedy)
     return Finding("balance", True, has)
 
 

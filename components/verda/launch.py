@@ -9,7 +9,7 @@ from dayfly.components.verda.api import Api, polls
 from dayfly.components.verda.availability import Availability
 from dayfly.components.verda.wire import Balance, Named
 from dayfly.errors import ProviderError, Refusal, UsageError
-from dayfly.market.cost import usd, volume_rate
+from dayfly.market.cost import format_excess, usd, volume_rate
 from dayfly.record.formats import AttemptRequest
 
 _LATE_SECONDS = 30  # for an instance to show up after its create's answer was lost
@@ -32,8 +32,8 @@ def recheck(api: Api, request: AttemptRequest) -> None:
     if "volume" in offer.rates:
         price += volume_rate(available.volume_usd_gb_month, offer.disk_gb or 0)
     if request.max_hourly_usd is not None and usd(price) > usd(request.max_hourly_usd):
-        limit = usd(request.max_hourly_usd)
-        what = f"Verda now asks ${usd(price)} an hour with the volume, over the limit of ${limit}"
+        asked, limit = format_excess(price, request.max_hourly_usd)
+        what = f"Verda now asks ${asked} an hour with the volume, over the limit of ${limit}"
         raise ProviderError(what, code="price_limit")
 
 

@@ -9,7 +9,7 @@ from dayfly.components.verda.availability import Availability, gpu_of, is_arm, i
 from dayfly.components.verda.options import MARKETS, NAME, VerdaOptions
 from dayfly.components.verda.wire import InstanceType
 from dayfly.errors import NoOfferError, UsageError, suggest
-from dayfly.market.cost import volume_rate
+from dayfly.market.cost import format_usd, volume_rate
 from dayfly.market.gpus import GPUS
 from dayfly.market.listing import today
 from dayfly.market.offer import Offer
@@ -99,7 +99,7 @@ def in_stock_now(available: Availability) -> str:
                 shape = f"{gpu_of(kind)}:{kind.gpu.number_of_gpus}"
                 least[shape] = min(least.get(shape, (price, market)), (price, market))
     ranked = sorted(least.items(), key=lambda item: item[1])
-    return ", ".join(f"{shape} (${price} {market})" for shape, (price, market) in ranked)
+    return ", ".join(f"{shape} (${format_usd(price)} {market})" for shape, (price, market) in ranked)
 
 
 def _fitting(types: list[InstanceType], spec: JobSpec) -> list[InstanceType]:
@@ -124,7 +124,8 @@ def _fitting(types: list[InstanceType], spec: JobSpec) -> list[InstanceType]:
 def _check_type(job: JobRequest[VerdaOptions], fitting: list[str]) -> None:
     name = job.options.instance_type
     if name and name not in fitting:
-        raise UsageError(f"the instance_type `{name}` does not fit this job's `gpu`", suggest(name, fitting))
+        hint = suggest(name, fitting, any_number=True)
+        raise UsageError(f"the instance_type `{name}` does not fit this job's `gpu`", hint)
 
 
 def _from_catalog(job: JobRequest[VerdaOptions], disk_gb: int) -> list[Offer]:

@@ -1,10 +1,11 @@
 """Errors that are meant for users: what happened, where, and what to do."""
 
-import difflib
 import os
 import re
 from collections.abc import Iterable
 from typing import Literal, get_args
+
+from dayfly.typos import nearest
 
 # Why a provider gave no machine, in a way that makes another offer worth trying.
 Refusal = Literal["capacity_unavailable", "quota_exceeded", "price_limit", "credentials_rejected"]
@@ -95,13 +96,12 @@ def read_code(text: str) -> tuple[ErrorCode | None, str]:
     return known.get(found[1]) if found else None, pattern.sub("", text)
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint that names the nearest known word, or all of them."""
-    by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
-    if close:
-        return f"Did you mean `{by_lower[close[0]]}`?"
-    return f"Choose from: {', '.join(by_lower.values())}." if by_lower else "Remove it."
+def suggest(word: str, known: Iterable[str], any_number: bool = False) -> str:
+    """A hint that names the known word that was meant, or all of them."""
+    names = list(dict.fromkeys(known))
+    if meant := nearest(word, names, any_number):
+        return f"Did you mean `{meant}`?"
+    return f"Choose from: {', '.join(names)}." if names else "Remove it."
 
 
 def install_hint(extra: str) -> str:

@@ -14,6 +14,7 @@ from dayfly.plan.bounds import bounded, merged
 from dayfly.plan.receipt import kept_volume
 from dayfly.record.formats import AttemptRequest, End, Leftover, MachineInfo, Quote, Reason, Seen
 from dayfly.record.run_record import CLAIM, END, QUOTE, STOP, Attempt, RunRecord, attempt_key
+from dayfly.stacks.attempts import notify
 from dayfly.stacks.attempts.inventory import inventory_of, look, poll_seconds, remove_machine
 from dayfly.stacks.attempts.sightings import Sightings
 from dayfly.stacks.reporter import Clock, Reporter
@@ -39,12 +40,14 @@ def end_attempt(
     """
     sightings, started = Sightings(record, clock), clock.now()
     inventory = sightings.inventory(request)
+    notify.mark_watched(record, request)
     try:
         seen = [
             _let_save(record, node, sightings.inventory(node), clock, reporter, started)
             for node in request.nodes
         ]
-        if len(seen) > 1:  # some may have ended while the others saved
+        # Machines may have ended while the others saved, or while one posted.
+        if notify.let_machines_post(record, request, seen, clock) or len(seen) > 1:
             seen = [look(node, sightings.inventory(node), clock) for node in request.nodes]
         before = combined_status(request, seen)
         after, billed_until = before, clock.now()

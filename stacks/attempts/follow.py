@@ -9,7 +9,7 @@ from dayfly.errors import DayflyError, ProviderError, StillBillingError, StoreEr
 from dayfly.plan.attempt_end import is_over
 from dayfly.record.formats import AttemptRequest
 from dayfly.record.logs import LogReader
-from dayfly.record.run_record import CANCEL, RunRecord
+from dayfly.record.run_record import CANCEL, Attempt, RunRecord
 from dayfly.stacks.attempts import status
 from dayfly.stacks.attempts.inventory import poll_seconds
 from dayfly.stacks.attempts.sightings import Sightings
@@ -43,10 +43,12 @@ class Outage:
 class Follower:
     def __init__(self, record: RunRecord, clock: Clock, reporter: Reporter) -> None:
         self.record, self.clock, self.reporter = record, clock, reporter
-        self._logs = LogReader(record)
+        self.logs = LogReader(record)
+        self.leaves_held_from: int | None = None  # if set, a hold after that many retries ends the following
+        self.has_left_held = False
 
     def show_logs(self, attempt_id: int, interrupted: Callable[[], bool] = lambda: False) -> None:
-        for chunk in self._logs.new(attempt_id):
+        for chunk in self.logs.new(attempt_id):
             self.reporter.log(chunk)
             if interrupted():
                 return
@@ -82,18 +84,33 @@ class Follower:
                     return
                 if request.recovers is None and record.has(CANCEL):
                     return
+                if self._leaves(attempt):
+                    self.show_logs(request.attempt_id, interrupted)
+                    self.has_left_held = True
+                    return
                 self.show_logs(request.attempt_id, _after(clock, every))
             except (StoreError, ProviderError) as error:
                 outage.wait_out(error)
                 continue
             outage.reset()
-            if attempt.heartbeat:
+            if (held := attempt.heartbeat and attempt.heartbeat.held) and held.revision < (
+                self.leaves_held_from or 0
+            ):
+                pass  # from before the retry
+            elif attempt.heartbeat:
                 self.reporter.heartbeat(attempt.heartbeat)
             elif observed and observed.state == "pending":
                 self.reporter.busy("queued for capacity; nothing is billed yet")
             else:
                 self.reporter.busy("the machine is booting")
             clock.sleep(pause)
+
+    def _leaves(self, attempt: Attempt) -> bool:
+        """Never a machine that cannot end its own bill."""
+        held, first = attempt.heartbeat and attempt.heartbeat.held, self.leaves_held_from
+        return bool(
+            held and first is not None and held.revision >= first and attempt.request.offer.ends_itself
+        )
 
 
 def _after(clock: Clock, span: timedelta) -> Callable[[], bool]:

@@ -9,8 +9,17 @@ from dayfly.plan.decide import Nothing, after_ends
 from dayfly.plan.receipt import full_receipt, receipt_of
 from dayfly.record import launches, run_ids, sizes
 from dayfly.record.formats import FINAL, AttemptRequest, Leftover, Receipt
-from dayfly.record.run_record import CANCEL, RECEIPT, RUN, SECRETS, NewerFormatError, RunRecord, RunState
-from dayfly.stacks.attempts import by_tags
+from dayfly.record.run_record import (
+    CANCEL,
+    INPUTS,
+    RECEIPT,
+    RUN,
+    SECRETS,
+    NewerFormatError,
+    RunRecord,
+    RunState,
+)
+from dayfly.stacks.attempts import by_tags, notify
 from dayfly.stacks.attempts.end import end_attempt
 from dayfly.stacks.attempts.inventory import inventory_of, requested_attempts
 from dayfly.stacks.reporter import Clock, Reporter
@@ -29,18 +38,27 @@ def cancel_if_unfinished(record: RunRecord, clock: Clock) -> None:
 
 
 def remove_all_machines(
-    record: RunRecord, clock: Clock, reporter: Reporter, discard: bool = False
+    record: RunRecord,
+    clock: Clock,
+    reporter: Reporter,
+    discard: bool = False,
+    key: notify.KeySource | None = None,
 ) -> Receipt:
-    """Removes every machine of the run. If the run is over, deletes its secrets and writes the receipt."""
+    """Removes every machine of the run. If the run is over, deletes its secrets and writes the receipt.
+
+    It then posts the outcome, if no machine has. With `key`, it needs no variable for that.
+    """
     newest_first = requested_attempts(record)  # a recovery machine goes before the volume that it reads
     settled = [end_attempt(record, request, clock, reporter, discard=discard) for request in newest_first]
     state = record.state()
     receipt = full_receipt(record, state, clock.now(), [leftover for leftover in settled if leftover])
     _abort_uploads(record, state, receipt, reporter)
-    if receipt.status in FINAL or state.cancelled:
+    if receipt.status not in FINAL and state.cancelled:
         record.store.delete(record.key(SECRETS))
     if receipt.status in FINAL:
-        if not receipt.attempts and not receipt.leftovers:  # nothing ran, so the uploads are of no use
+        post = notify.prepare_post(record, state, receipt, reporter, key)
+        record.store.delete(record.key(SECRETS))
+        if not (receipt.attempts or receipt.leftovers or record.has(INPUTS)):  # half an upload is of no use
             for folder in ("code", "inputs"):
                 record.store.delete_under(record.key(folder))
         with contextlib.suppress(DayflyError):  # this only frees and measures storage
@@ -48,6 +66,7 @@ def remove_all_machines(
                 sizes.delete_unused(record, state)
             receipt = receipt.model_copy(update={"stored_bytes": sizes.measure(record, state)})
         record.write(RECEIPT, receipt)
+        post()
         if state.run.spec.bench.kind:  # here, so that whichever command ends the run stores it
             from dayfly.stacks.attempts import bench_result
 

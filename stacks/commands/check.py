@@ -9,12 +9,14 @@ from dayfly.components import registry
 from dayfly.components.model import Finding, JobRequest
 from dayfly.errors import DayflyError, UsageError
 from dayfly.market import freshness
+from dayfly.market.cost import format_usd
 from dayfly.market.offer import Offer
+from dayfly.notify import address
 from dayfly.plan.policy import PolicyError
 from dayfly.record import job_secrets, stores
 from dayfly.record.store import Store
 from dayfly.spec.load import Job
-from dayfly.spec.model import Location
+from dayfly.spec.model import JobSpec, Location
 from dayfly.stacks.engine import install
 from dayfly.stacks.prepare.inputs import bucket_advice
 from dayfly.stacks.prepare.plan import make_plan
@@ -28,6 +30,8 @@ def check_job(job: Job, storage_flag: str | None) -> list[Finding]:
     if names := job.spec.secrets:
         found = _finding_of("secrets", lambda: f"{', '.join(job_secrets.from_environment(names))} set")
         findings.append(found)
+    if job.spec.notify:
+        findings.append(_finding_of("notify", lambda: _check_webhook(job.spec)))
     try:
         plan = make_plan(job, storage_flag)
     except PolicyError:
@@ -39,7 +43,8 @@ def check_job(job: Job, storage_flag: str | None) -> list[Finding]:
         findings.append(Finding("policy", True, f"within {', '.join(one.file for one in plan.policies)}"))
     findings.append(_finding_of("storage", lambda: _round_trip(plan.storage)))
     stale = freshness.flag(plan.offers[0].price_date) if plan.offers[0].gpu else None
-    price = "; ".join(filter(None, [f"${plan.cost.hourly_usd} an hour for {plan.offers[0]}", stale]))
+    hourly = format_usd(plan.cost.hourly_usd)
+    price = "; ".join(filter(None, [f"${hourly} an hour for {plan.offers[0]}", stale]))
     findings.append(Finding("price", True, price))
     for name, offer in plan.first_offers.items():
         findings += _check_provider(name, job_request(plan.spec, name, plan.contents.inputs), offer)
@@ -84,6 +89,11 @@ def _check_engine() -> Finding:
         return Finding("pulumi", True, str(binary))
     remedy = "The first run installs it, and so does `dayfly engine`."
     return Finding("pulumi", None, "not installed yet", remedy)
+
+
+def _check_webhook(spec: JobSpec) -> str:
+    address.require(spec)
+    return f"{spec.notify} holds an address; nothing was posted"
 
 
 def _round_trip(location: Location) -> str:

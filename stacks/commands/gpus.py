@@ -9,6 +9,7 @@ from dayfly.components.contract import Provider
 from dayfly.components.parallel import ParallelReads
 from dayfly.errors import DayflyError, ProviderError, UsageError, suggest
 from dayfly.market import catalog, gpus, live_cache
+from dayfly.market.cost import format_usd
 from dayfly.market.listing import Answer, Listing, Wanted
 
 STOCK_SECONDS, PRICES_SECONDS = 20.0, 120.0
@@ -156,7 +157,8 @@ def _filtered(rows: list[Listing], notes: list[str], wanted: Wanted) -> Prices:
 
 def _no_match_hint(rows: list[Listing], anywhere: list[Listing], wanted: Wanted) -> str:
     if over_limit := list(filter(replace(wanted, max_usd_hour=None).accepts, rows)):
-        return f"Without --max-price, the cheapest is ${min(row.usd_hour for row in over_limit)} an hour."
+        cheapest = format_usd(min(row.usd_hour for row in over_limit), "up")  # so that it works as the limit
+        return f"Without --max-price, the cheapest is ${cheapest} an hour."
     if regions := sorted({row.region for row in anywhere if row.region}):
         return suggest(wanted.regions[0], regions)
     return "Give fewer filters."

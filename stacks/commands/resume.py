@@ -1,4 +1,4 @@
-"""A new run from an ended one: its spec, code, inputs and snapshots, all copied out of its record."""
+"""`resume` and `rerun`: a new run with an ended one's spec, code and inputs, copied out of its record."""
 
 import contextlib
 import functools
@@ -12,16 +12,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dayfly.components import registry
-from dayfly.errors import DayflyError, RecordError, StoreError, UsageError
-from dayfly.plan.receipt import current_receipt
-from dayfly.record import files, formats, job_secrets, stores
+from dayfly.errors import RecordError, StoreError, UsageError
+from dayfly.record import files, job_secrets, revisions, stores
 from dayfly.record.bundle import Bundle
+from dayfly.record.copies import Copier
 from dayfly.record.files import Progress
-from dayfly.record.formats import FINAL, File, Input, Inputs, Tree
-from dayfly.record.run_record import CLOSED, INPUTS, RunRecord
+from dayfly.record.formats import FrozenRun, Inputs
+from dayfly.record.run_record import INPUTS, RunRecord
 from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import INHERITED, Index
-from dayfly.record.snapshots.trees import Part
 from dayfly.spec import env_secrets, trial
 from dayfly.spec.document import Document, as_text
 from dayfly.spec.load import Job, absolute, policies
@@ -32,8 +31,7 @@ from dayfly.stacks import hooks
 from dayfly.stacks.prepare import plan
 from dayfly.stacks.prepare.plan import Plan
 from dayfly.stacks.prepare.upload import Contents
-
-_ROOM = "Each file passes through this computer. Set TMPDIR to a folder with room for the largest."
+from dayfly.stacks.runs import earlier
 
 
 def plan_resume(
@@ -43,15 +41,28 @@ def plan_resume(
     snapshot: int | None = None,
 ) -> Plan:
     """Writes nothing. The limits start afresh. `policy` takes the place of the old run's and those here."""
-    found = snapshots_of(old, snapshot)
+    if earlier.ended(old).status == "succeeded":
+        hint = f"To train it further: `dayfly run JOB --from {old.run_id}`. `dayfly rerun` starts it afresh."
+        raise UsageError(f"the run `{old.run_id}` has succeeded", hint)
+    return _plan(old, overrides, policy, earlier.snapshots_of(old, snapshot))
+
+
+def plan_rerun(old: RunRecord, overrides: Mapping[str, object], policy: PolicySource | None = None) -> Plan:
+    """As `plan_resume`, but with no snapshot."""
+    earlier.ended(old)
+    return _plan(old, overrides, policy, Index())
+
+
+def _plan(old: RunRecord, overrides: Mapping[str, object], policy: PolicySource | None, kept: Index) -> Plan:
     hooks.require_approved(old, overrides)
-    job = replace(_job(old, overrides), policies=_policies(old, policy))
+    run = revisions.latest(old)
+    job = replace(_job(old, run, overrides), policies=_policies(old, policy))
     try:
         job_secrets.from_environment(job.spec.secrets)
     except UsageError as error:
         why = "An ended run keeps no secret, not even one that was typed under `env`."
         raise UsageError(error.what, f"{why} {error.hint}") from None
-    return plan.make_plan(job, contents_of=lambda spec: ResumedContents(spec, old, found))
+    return plan.make_plan(job, contents_of=lambda spec: StoredContents(spec, old, run, kept))
 
 
 def _policies(old: RunRecord, named: PolicySource | None) -> tuple[Policy, ...]:
@@ -67,50 +78,17 @@ def _policies(old: RunRecord, named: PolicySource | None) -> tuple[Policy, ...]:
     )
 
 
-def snapshots_of(old: RunRecord, number: int | None) -> Index:
-    """The snapshots that the new run begins with: all, or those up to `number`."""
-    receipt, name = current_receipt(old, formats.now()), old.run_id
-    if receipt.status == "succeeded":
-        raise UsageError(f"the run `{name}` has succeeded", f"`dayfly fetch {name} DIR` gets what it made.")
-    if receipt.status not in FINAL:
-        hint = f"`dayfly watch {name}` carries it on, and `dayfly destroy {name}` cancels it."
-        raise UsageError(f"the run `{name}` is still open ({receipt.status})", hint)
-    if any(leftover.kept for leftover in receipt.leftovers):
-        hint = f"Run `dayfly recover {name}` first, or `dayfly destroy {name} --discard` to do without it."
-        raise UsageError(f"the run `{name}` has a kept volume, which may hold its newest files", hint)
-    if receipt.leftovers or (old.run.owner.managed and not old.has(CLOSED)):
-        raise UsageError(
-            f"the run `{name}` has ended but is still open", f"Run `dayfly destroy {name}` first."
-        )
-    if not receipt.attempts and old.run.resumed_from:
-        raise UsageError(f"the run `{name}` never got a machine", f"Resume {old.run.resumed_from} again.")
-    kept = index.read(old)
-    found = list(kept.snapshots)
-    if number is not None:
-        chosen = kept.numbered(number).model_copy(update={"state": "kept", "doubt": None})
-        found = [*(one for one in found if one.number < number), chosen]
-    if not found:
-        raise UsageError(
-            f"the run `{name}` has no snapshot", "Its job wrote no file, or `rm` has deleted them."
-        )
-    return Index(snapshots=tuple(found), count=kept.count)
-
-
-def _job(old: RunRecord, overrides: Mapping[str, object]) -> Job:
-    given = old.run.spec.model_dump(mode="json", exclude_defaults=True)
+def _job(old: RunRecord, run: FrozenRun, overrides: Mapping[str, object]) -> Job:
+    given = run.spec.model_dump(mode="json", exclude_defaults=True)
     given["storage"] = old.store.location.model_dump(exclude_none=True)  # the record may have been moved
     document = Document(old.url, as_text(given, old.url))
-    typed = {
-        name: str(overrides[key]) for name in old.run.spec.secrets if (key := f"env.{name}") in overrides
-    }
+    typed = {name: str(overrides[key]) for name in run.spec.secrets if (key := f"env.{name}") in overrides}
     for key, value in overrides.items():
         if key.startswith("env.") and key.removeprefix("env.") in typed:
             continue
         if (section := key.partition(".")[0]) in ("workdir", "inputs"):
-            what = f"a resumed run keeps its `{section}`"
-            raise UsageError(
-                what, "For other code or data, fetch the checkpoints and give them to a new job."
-            )
+            hint = f"For other code or data: `dayfly run JOB --from {old.run_id}`."
+            raise UsageError(f"the run keeps its `{section}`", hint)
         document.override(key, value)
     spec = trial.applied(validated(JobSpec, document.data, document))
     spec = env_secrets.applied(env_secrets.with_values(spec, typed))
@@ -120,7 +98,10 @@ def _job(old: RunRecord, overrides: Mapping[str, object]) -> Job:
     )
     if is_remote and storage and storage.scheme == "file" and "storage" not in overrides:
         storage = stores.configured() or stores.saved_default() or storage
-    return Job(spec.model_copy(update={"storage": storage}), document)
+    source = run.source and run.source.model_copy(
+        update={"overridden": tuple(dict.fromkeys([*run.source.overridden, *overrides]))}
+    )
+    return Job(spec.model_copy(update={"storage": storage}), document, source=source)
 
 
 @dataclass(frozen=True)
@@ -138,97 +119,61 @@ class _Archive(Bundle):
         shutil.copyfile(self.path, target)
 
 
-class ResumedContents(Contents):
+class StoredContents(Contents):
     """Copies the old run's files, since a machine may read only its own record and the old one may go."""
 
-    def __init__(self, spec: JobSpec, old: RunRecord, kept: Index) -> None:
-        self.spec, self.old, self.kept, self.resumed_from = spec, old, kept, old.url
-        self.origin = old.run.origin or old.url
+    def __init__(self, spec: JobSpec, old: RunRecord, run: FrozenRun, kept: Index) -> None:
+        self.spec, self.old, self.kept, self.stored_by, self.git = spec, old, kept, old.run_id, run.git
+        if run.env_files and not self.env_files:
+            same = tuple(name for name in run.env_files.names if spec.env.get(name) == run.spec.env.get(name))
+            self.env_files = run.env_files.model_copy(update={"names": same})
+        self.code_time = run.code_time or run.created_at
+        if kept.snapshots:
+            self.resumed_from, self.origin = old.url, run.origin or old.url
         listed = old.read(INPUTS, Inputs)
         self.inputs = listed.inputs if listed else ()
-        scratch, code = Path(tempfile.mkdtemp(prefix="dayfly-")), old.run.workdir
-        weakref.finalize(self, shutil.rmtree, scratch, True)
-        archive = files.fetch_file(old.store, old.key(code.path), code, scratch, lambda count: None)
+        archive = Path(tempfile.mkdtemp(prefix="dayfly-"), "workdir.zip")
+        weakref.finalize(self, shutil.rmtree, archive.parent, True)
+        revisions.write_latest_code(old, archive)
         with zipfile.ZipFile(archive) as source:
             sizes = {entry.filename: entry.file_size for entry in source.infolist()}
-        self.workdir = _Archive(
-            dict.fromkeys(sizes, archive), sum(sizes.values()), archive, code.sha256 or ""
-        )
+        digest = files.describe(archive, "").sha256 or ""
+        self.workdir = _Archive(dict.fromkeys(sizes, archive), sum(sizes.values()), archive, digest)
+
+    @property
+    def restored(self) -> set[str]:
+        found: set[str] = set()
+        for tree in (tree for one in self.kept.snapshots for tree in one.trees):
+            with contextlib.suppress(RecordError):  # that snapshot is not copied either
+                found |= trees.workdir_paths(trees.read(self.old, tree))
+        return found
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        parts = self.old.url, self.spec.model_dump_json(), str(self.kept.snapshots[-1].number)
-        return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+        newest = (str(one.number) for one in self.kept.snapshots[-1:])
+        return hashlib.sha256(
+            "\0".join([self.old.url, self.spec.model_dump_json(), *newest]).encode()
+        ).hexdigest()
 
     def upload_inputs(self, record: RunRecord, progress: Progress) -> None:
         """The list of inputs comes last, as the commit of the whole record."""
+        copier = Copier(self.old, record, progress)
         try:
-            self._copy_snapshots(record, progress)
+            if self.kept.snapshots:
+                self._copy_snapshots(copier)
             for item in self.inputs:
-                if item.source is None:
-                    self._copy_input(record, item, progress)
+                copier.input(item)
         except RecordError as error:  # as a StoreError, the record that was begun is removed
-            raise StoreError(f"cannot resume `{self.old.run_id}`: {error}") from None
+            raise StoreError(f"cannot copy the run `{self.old.run_id}`: {error}") from None
         record.write(INPUTS, Inputs(inputs=self.inputs))
 
-    def _copy_input(self, record: RunRecord, item: Input, progress: Progress) -> None:
-        def move(file: File) -> None:
-            source = files.key_of(self.old.key(f"inputs/{item.name}"), file.path)
-            target = files.key_of(record.key(f"inputs/{item.name}"), file.path)
-            self._copy(source, record, target, file, progress)
-
-        files.in_parallel(item.files, lambda file: file.bytes, move)
-
-    def _copy_snapshots(self, record: RunRecord, progress: Progress) -> None:
+    def _copy_snapshots(self, copier: Copier) -> None:
         """Copies every kept snapshot, so that the new run can fall back to an older one too."""
-        copied: dict[str, Part] = {}
-
-        def moved(part: Part) -> Part:
-            return copied[part.key(self.old)]._replace(bytes=part.bytes, offset=part.offset)
-
-        def copy(part: Part) -> None:
-            source, place = part.key(self.old), trees.new_part(INHERITED, part.name, part.bytes)
-            found = self.old.store.head(source)
-            size = found["size"] if found and part.offset is not None else part.bytes
-            self._copy(source, record, place.key(record), File(path="file", bytes=size), progress)
-            copied[source] = place
-
-        def copy_tree(tree: Tree) -> Tree:
-            entries = trees.read(self.old, tree)
-            parts = {part.key(self.old): part for entry in entries for part in entry.parts}
-            files.in_parallel(
-                [parts[key] for key in parts.keys() - copied.keys()], lambda part: part.bytes, copy
-            )
-            entries = [entry._replace(parts=tuple(map(moved, entry.parts))) for entry in entries]
-            return trees.write(
-                record, trees.new_part(INHERITED, trees.LIST, 0), entries, trees.encode(entries)
-            )
-
         whole = []
         for one in self.kept.snapshots:
             with contextlib.suppress(RecordError):  # it is left out
-                changes = {"attempt_id": INHERITED, "trees": tuple(map(copy_tree, one.trees))}
-                whole.append(one.model_copy(update=changes))
+                copied = tuple(map(copier.tree, revisions.entries_of(self.old, one)))
+                whole.append(one.model_copy(update={"attempt_id": INHERITED, "trees": copied}))
         if not whole:
             raise RecordError("none of its snapshots is whole")
-        index.commit(record, INHERITED, self.kept.model_copy(update={"snapshots": tuple(whole)}))
-
-    def _copy(self, source: str, record: RunRecord, target: str, file: File, progress: Progress) -> None:
-        """Within one store the bytes stay there, and the machine checks their SHA-256."""
-        store = self.old.store
-        if store.location == record.store.location:
-            if (found := store.head(source)) is None or found["size"] != file.bytes:
-                raise RecordError(
-                    "it is missing, or not of the size that the record says", where=store.url(source)
-                )
-            store.copy(source, target)
-            return progress(file.bytes)
-        with tempfile.TemporaryDirectory() as scratch:
-            plain = File(path="file", bytes=file.bytes, sha256=file.sha256)
-            try:
-                draft = files.fetch_file(store, source, plain, Path(scratch), progress)
-            except (RecordError, StoreError):
-                raise
-            except DayflyError as error:
-                raise StoreError(error.what, _ROOM) from None
-            return record.store.upload(target, draft, progress)
+        index.commit(copier.target, INHERITED, self.kept.model_copy(update={"snapshots": tuple(whole)}))

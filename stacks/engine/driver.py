@@ -133,6 +133,17 @@ class Engine:
         found = (resource.get("outputs", {}).get("intent") for resource in resources)
         return [AttemptRequest.model_validate_json(text) for text in dict.fromkeys(filter(None, found))]
 
+    def run_key(self, record_url: str) -> str | None:
+        """The key of that run's secrets, if the stack holds the run."""
+        with tempfile.TemporaryDirectory() as folder:
+            state = self.output_of(
+                Path(folder), "stack", "export", "--show-secrets", "--stack", self.owner.stack
+            )
+        for resource in (json.loads(state).get("deployment") or {}).get("resources") or []:
+            if resource.get("id") == record_url and (key := resource.get("outputs", {}).get("key")):
+                return str(json.loads(key["plaintext"]))
+        return None
+
     def output_of(self, folder: Path, *arguments: str) -> str:
         """What a command prints, with this folder as its project. It takes no lock."""
         binary = install.ensure(self.reporter)
@@ -239,10 +250,9 @@ class Engine:
     def _environment(self, binary: Path) -> dict[str, str]:
         path = [os.environ.get("PATH", os.defpath), str(binary.resolve().parent)]
         env = os.environ | install.QUIET | login.engine_environment(home())
-        env |= {
-            "PATH": os.pathsep.join(path),
-            "PULUMI_BACKEND_URL": backend.for_engine(self.owner.backend or ""),
-        }
+        env["PATH"] = os.pathsep.join(path)
+        if self.owner.backend:  # a stack of the user's own is wherever they are logged in
+            env["PULUMI_BACKEND_URL"] = backend.for_engine(self.owner.backend)
         env |= {"DAYFLY_HOME": str(home()), SEND_CODES: "1"}
         env |= {"PULUMI_PYTHON_CMD": sys.executable, "PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS": "true"}
         if not self.plugins:  # it would download one for each provider SDK that is installed

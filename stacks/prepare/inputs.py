@@ -5,7 +5,7 @@ from typing import Any
 from dayfly.components import registry
 from dayfly.components.vm import SshOptions
 from dayfly.market import catalog
-from dayfly.record import stores
+from dayfly.record import run_inputs, stores
 from dayfly.spec.load import Job
 from dayfly.spec.model import JobSpec, Location
 from dayfly.stacks.prepare.providers import ANY, provider_names
@@ -46,6 +46,9 @@ def completed_spec(spec: JobSpec, storage: Location, offline: bool) -> JobSpec:
     """The spec that the run's record will hold."""
     inputs = {name: stores.resolve(source, storage, offline) for name, source in spec.inputs.items()}
     inputs = {name: _with_login(spec, source) for name, source in inputs.items()}
+    if not offline:
+        runs = {name: source for name, source in inputs.items() if source.scheme == "run"}
+        inputs |= {name: run_inputs.pinned(name, source, storage) for name, source in runs.items()}
     changes = {"storage": storage, "inputs": inputs, "options": _options(spec), "regions": _regions(spec)}
     return spec.model_copy(update=changes)
 

@@ -68,7 +68,7 @@ def _offers_of(name: str, job: JobRequest[Any]) -> list[Offer]:
         raise NoOfferError(f"{name} has nothing that fits", "Loosen `gpu`, `regions` or `market`.")
     allowed = [offer for offer in found if job.spec.allows_price(offer.hourly_usd)]
     if not allowed:
-        least = cost.usd(min(offer.hourly_usd for offer in found))
+        least = cost.format_usd(cost.usd(min(offer.hourly_usd for offer in found)), "down", limits.price)
         whole = f" for {job.spec.nodes} nodes" if job.spec.nodes > 1 else ""
         what = f"{name} costs at least ${least} an hour all in{whole}, over limits.price of ${limits.price}"
         raise NoOfferError(what, "Raise the limit, or ask for a smaller GPU or disk.")

@@ -12,6 +12,7 @@ from dayfly.components import registry
 from dayfly.components.model import JobRequest, Terms
 from dayfly.market.cost import unit_usd
 from dayfly.market.offer import Offer
+from dayfly.notify import address
 from dayfly.plan import ranking
 from dayfly.plan.policy import Breach, PolicyError, of_cost
 from dayfly.plan.total_cost import cost_of
@@ -23,7 +24,7 @@ from dayfly.spec.load import Job
 from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.policy import Policy
 from dayfly.stacks import hooks
-from dayfly.stacks.prepare import policy
+from dayfly.stacks.prepare import policy, scripts
 from dayfly.stacks.prepare.inputs import chosen_storage, completed_spec, reachable_storage
 from dayfly.stacks.prepare.offers import gather_offers, on_demand_offers
 from dayfly.stacks.prepare.providers import PROVIDER_ERRORS, ProviderOffers, job_request, require_bounded
@@ -101,6 +102,7 @@ class Plan:
         """Checks what a launch needs and a preview does not, and ties the plan to the accounts in use."""
         self.enforce()
         job_secrets.from_environment(self.spec.secrets)
+        address.require(self.spec)
         hooks.preflight(self.spec)
         plan = replace(self, allow_unattended=allow_unattended)
         usable = ProviderOffers(self.found, {}).filtered(plan._launchable)
@@ -168,6 +170,8 @@ def _plan(
     storage = stores.resolve(stated_storage, offline=offline)
     spec = completed_spec(job.spec, storage, offline)
     contents = contents_of(spec)
+    contents.source = job.source
+    scripts.require_uploaded(job, contents)
     recipe = _check_recipe(job, contents, offline and not fills_gaps)
 
     # 3. Offers.

@@ -36,7 +36,11 @@ def job_request(
     """The spec must have its storage, as that of a plan or a record has."""
     assert spec.storage
     options = registry.provider(provider).options.model_validate(spec.options.get(provider, {}))
-    return JobRequest(spec, options, spec.storage, inputs, offline, recipe_gb)
+    # For a machine, another run's artifacts are files in its own record.
+    copied = {name for name, source in spec.inputs.items() if source.scheme == "run"}
+    seen = spec.model_copy(update={"inputs": {n: at for n, at in spec.inputs.items() if n not in copied}})
+    inputs = tuple(one.model_copy(update={"source": None}) if one.name in copied else one for one in inputs)
+    return JobRequest(seen, options, spec.storage, inputs, offline, recipe_gb)
 
 
 def machine_credential(provider: str) -> str:

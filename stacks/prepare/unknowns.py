@@ -21,7 +21,7 @@ def assumed_storage(job: Job) -> Location | None:
     schemes = {one.bucket_scheme for one in traits if one.remote}
     if not schemes:
         return None
-    shared = (at for at in job.spec.inputs.values() if at.scheme != "file" and not at.credentials)
+    shared = (at for at in job.spec.inputs.values() if at.is_bucket and not at.credentials)
     like = next(shared, None) or Location(url=f"{max(schemes)}://{_SOME_BUCKET}")
     key = "your-key" if any(one.rules.require_customer_key for one in job.policies) else None
     return Location(url=f"{like.scheme}://{_SOME_BUCKET}", endpoint=like.endpoint, kms_key=key)
@@ -51,7 +51,7 @@ class KnownContents(Contents):
         if has_workdir:
             super().__init__(spec.model_copy(update={"inputs": listed}))
         else:
-            self.workdir = bundle.Bundle({}, 0)
+            self.workdir = bundle.Bundle({}, 0, is_listed=False)
             self.inputs = tuple(inputs.list_files(name, source) for name, source in listed.items())
         self.unlisted = [name for name in spec.inputs if name not in listed]
         found = {item.name: item for item in self.inputs}

@@ -3,54 +3,74 @@
 import copy
 import functools
 import hashlib
-import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
 from dayfly.errors import UsageError
-from dayfly.home import home
 from dayfly.market.offer import Offer
-from dayfly.record import bundle, files, formats, inputs, job_secrets, recent_runs, run_ids, stores
+from dayfly.record import (
+    bundle,
+    files,
+    formats,
+    inputs,
+    provenance,
+    recent_runs,
+    run_ids,
+    stores,
+    workdir,
+)
 from dayfly.record.files import Progress
-from dayfly.record.formats import File, FrozenRun, Owner
+from dayfly.record.formats import EnvFiles, File, FrozenRun, Git, Owner
 from dayfly.record.run_record import INPUTS, RUN, RunRecord
-from dayfly.record.upload_screen import Screen
-from dayfly.spec import env_secrets
+from dayfly.spec import env_file
 from dayfly.spec.model import JobSpec
 from dayfly.spec.policy import Policy
-from dayfly.spec.recipes import Grpo
+from dayfly.spec.source import Source
 from dayfly.spec.token_patterns import credentials_in_script, holds_credential
 
 
 class Contents:
     resumed_from: str | None = None
     origin: str | None = None
+    source: Source | None = None
+    code_time: datetime | None = None
+    newer_files: tuple[str, ...] = ()
+    stored_by: str | None = None  # the run whose record has the code, if it is not read from the workdir
     policies: tuple[Policy, ...] = ()
     allow_unattended = False
-    notes: tuple[str, ...] = ()  # about credentials in its files
+    notes: tuple[str, ...] = ()  # for the plan
 
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec, more_secrets: Iterable[str] = ()) -> None:
         self.spec = spec
-        root = Path(spec.workdir)
-        places = [Path(place.url) for place in spec.inputs.values() if place.scheme == "file"]
-        if spec.storage and spec.storage.scheme == "file":
-            places += [Path(spec.storage.url, n) for n in ("runs", "names", "launches", "sweeps", "bench")]
-        # A dataset is often in .gitignore, but the job cannot do without it.
-        named: tuple[str, ...] = (spec.recipe.dataset, spec.recipe.model) if spec.recipe else ()
-        rewards = spec.recipe.rewards if isinstance(spec.recipe, Grpo) else ()
-        named += tuple(one.function.rpartition(":")[0] for one in rewards if one.function)
-        named += (spec.function.rpartition(":")[0],) if spec.function else ()
-        needed = [Path(os.path.normpath(root / name)) for name in named if (root / name).exists()]
-        needed = [path for path in needed if path.is_relative_to(root) and path != root]
-        secrets = job_secrets.known((*spec.secrets, *spec.input_variables)).values()
-        screen = Screen(secrets, env_secrets.values_of(spec.secrets))
-        self.workdir = bundle.of_workdir(root, {home(), *places}, needed, screen)
+        screen = workdir.screen_for(spec, more_secrets)
+        self.workdir = workdir.of_job(spec, screen)
         self.inputs = tuple(inputs.list_files(name, source, screen) for name, source in spec.inputs.items())
-        self.notes = (*screen.notes, *_notes_on_scripts(spec))
-        if spec.function and not (spec.setup or (root / named[-1]).is_file()):  # `setup` may write it
-            raise UsageError(f"function: {root / named[-1]} is not a file", "The path starts in the workdir.")
+        self.notes = (*screen.notes, *workdir.notes(spec, self.workdir), *_notes_on_scripts(spec))
+        script = spec.function and Path(spec.workdir, spec.function.rpartition(":")[0])
+        if script and not (spec.setup or script.is_file()):  # `setup` may write it
+            raise UsageError(f"function: {script} is not a file", "The path starts in the workdir.")
+
+    @property
+    def restored(self) -> set[str]:
+        """The paths in the workdir that a snapshot brings."""
+        return set()
+
+    @functools.cached_property
+    def git(self) -> Git | None:
+        return provenance.git_of(Path(self.spec.workdir), self.workdir.files)
+
+    @functools.cached_property
+    def env_files(self) -> EnvFiles | None:
+        names = tuple(name for name, value in self.spec.env.items() if env_file.has_given(name, value))
+        return EnvFiles(paths=paths, names=names) if (paths := tuple(map(str, env_file.in_use()))) else None
+
+    @property
+    def code_from(self) -> str:
+        """Where the code comes from, for people."""
+        return f"the record of {self.stored_by}" if self.stored_by else self.spec.workdir
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -114,6 +134,12 @@ class Contents:
             agent=agent,
             resumed_from=self.resumed_from,
             origin=self.origin,
+            source=self.source,
+            env_files=self.env_files,
+            git=self.git,
+            code_time=self.code_time,
+            newer_files=self.newer_files,
+            launched_by=provenance.launcher(),
             policies=self.policies,
             allow_unattended=self.allow_unattended,
         )
@@ -143,3 +169,8 @@ def _notes_on_scripts(spec: JobSpec) -> list[str]:
 def is_uploaded(record: RunRecord) -> bool:
     """The list of inputs is written last."""
     return record.has(INPUTS)
+
+
+def has_code(record: RunRecord) -> bool:
+    """Whether a new run can be made from its record."""
+    return is_uploaded(record) and record.has(record.run.workdir.path)

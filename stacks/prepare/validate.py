@@ -2,6 +2,7 @@
 
 from dayfly.components import registry
 from dayfly.errors import suggest
+from dayfly.spec import arguments, expansion
 from dayfly.spec.load import Job
 from dayfly.spec.validation_errors import validated
 from dayfly.stacks.prepare.providers import ANY, provider_names
@@ -29,6 +30,8 @@ def validate_job(job: Job, dataset: bool = True) -> None:
         validated(registry.provider(name).options, spec.options.get(name, {}), document, ("options", name))
     for name in providers:
         _require_abilities(job, name)
+    arguments.check(spec, document)
+    expansion.check(spec, document)
     if spec.recipe:
         from dayfly.stacks.prepare.recipe import checks
 

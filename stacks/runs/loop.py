@@ -34,6 +34,7 @@ from dayfly.stacks.attempts.follow import Follower, Outage
 from dayfly.stacks.attempts.inventory import requested_attempts
 from dayfly.stacks.engine.backend import is_elsewhere, project_of
 from dayfly.stacks.engine.driver import Engine, all_said, needs_plugins, refusal_in, stacks_of
+from dayfly.stacks.engine.run_key import key_of
 from dayfly.stacks.prepare.providers import job_request, require_bounded
 from dayfly.stacks.prepare.upload import is_uploaded
 from dayfly.stacks.reporter import Clock, Reporter
@@ -107,6 +108,13 @@ class Lifecycle:
         """As `launch`, but it waits neither for capacity nor for another command."""
         self._never_waits = True
         return self.launch()
+
+    def skip_logs(self, attempt_id: int) -> None:
+        self._follower.logs.skip(attempt_id)
+
+    def detach_when_held(self, retries: int = 0) -> None:
+        """Makes `watch` return once the machine is held after that many retries, or more."""
+        self._follower.leaves_held_from = retries
 
     def watch(self) -> Receipt:
         with self.guarded():
@@ -205,6 +213,8 @@ class Lifecycle:
     def _follow(self, request: AttemptRequest) -> None:
         self._follower.follow(request, lambda: self.cancel.is_set() or self.detach.is_set())
         self._pass_on_cancel()
+        if self._follower.has_left_held and not self.cancel.is_set():
+            self.detach.set()
         if not self.detach.is_set():
             end_attempt(self.record, request, self.clock, self.reporter)
             self._follower.show_logs(request.attempt_id)
@@ -282,7 +292,8 @@ class Lifecycle:
             return self._current_receipt()
         if state.attempts and (self.stack is None or isinstance(self.stack, _Elsewhere)):
             status.await_create(record, state.attempts[-1].request, self.clock, self.reporter)
-        receipt = teardown.remove_all_machines(record, self.clock, self.reporter, discard)
+        key = functools.partial(key_of, record, self.reporter)
+        receipt = teardown.remove_all_machines(record, self.clock, self.reporter, discard, key)
         for request in record.requests()[-1:] if show_logs else ():
             self._follower.show_logs(request.attempt_id)
         if self.stack is None:

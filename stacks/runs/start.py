@@ -55,7 +55,11 @@ def _open_run(plan: Plan, stack: str | None, replace: bool, reporter: Reporter) 
         raise UsageError(what, "Choose another --stack.")
     if record and record.run.fingerprint != plan.contents.fingerprint and not replace:
         what = f"the run `{record.run_id}` is still open, with another spec or code"
-        raise UsageError(what, "Add --replace to cancel it and start this one, or choose another --stack.")
+        hint = "Add --replace to cancel it and start this one, or choose another --stack."
+        last = [record.read_attempt(request) for request in record.requests()[-1:]]
+        if any(one.heartbeat and one.heartbeat.held and not (one.result or one.end) for one in last):
+            hint = f"Its machine is held: `dayfly retry {record.run_id}` runs your changes there. {hint}"
+        raise UsageError(what, hint)
     install.ensure(reporter)
     if record and (record.run.fingerprint != plan.contents.fingerprint or not is_uploaded(record)):
         reporter.note(f"replacing the run {record.run_id}")

@@ -7,6 +7,7 @@ from pulumi.runtime import is_dry_run
 from dayfly.components import registry
 from dayfly.components.deferred import is_mocked
 from dayfly.errors import UnpricedError, UsageError
+from dayfly.market.cost import format_usd
 from dayfly.market.offer import Offer
 from dayfly.plan import ranking
 from dayfly.plan.policy import Breach, PolicyError, of_total
@@ -46,7 +47,8 @@ def plan_machine(inputs: MachineInputs) -> MachinePlan:
 
     def over_budget(order: Order) -> list[Breach]:
         usd = order.most_usd
-        return of_total(policies, usd, f"the worst case is ${usd}", "Set a shorter `duration`.")
+        value = f"the worst case is ${format_usd(usd, 'up')}"
+        return of_total(policies, usd, value, "Set a shorter `duration`.")
 
     _enforce(over_budget(orders[0]))
     orders = [order for order in orders if not over_budget(order)]

@@ -19,6 +19,7 @@ from dayfly.components.machine import Machine, MachineArgs
 from dayfly.components.unknowns import MADE_UP
 from dayfly.errors import DayflyError
 from dayfly.market import freshness
+from dayfly.market.cost import format_usd
 from dayfly.record.formats import AttemptRequest, Cost
 from dayfly.stacks.prepare.providers import job_request
 from dayfly.stacks.standalone import resources
@@ -164,7 +165,8 @@ class MachineUpdate:
         if offer.gpu and (stale := freshness.flag(offer.price_date)):
             pulumi.log.warn(f"this price is {stale}. {freshness.REMEDY}", self.component)
         pulumi.log.info(
-            f"{offer}: ${cost.hourly_usd} an hour, {preview_total.worst_case(cost)}", self.component
+            f"{offer}: ${format_usd(cost.hourly_usd)} an hour, {preview_total.worst_case(cost)}",
+            self.component,
         )
 
 

@@ -90,7 +90,7 @@ def planned(tmp_path, request, **options):
         (["--set", "bench.workloads=mlp,transfomer"], 2, "Did you mean `transformer`"),
         (["--set", "options.local.rate=36", "--budget", "0.1"], 3, "pays for no run"),
         (["--detach", "--grid", "env.A=1,2"], 2, "must take turns"),
-        (["--set", "options.local.rate=36", "--budget", "5", "--dry-run"], 0, "$5.0000"),
+        (["--set", "options.local.rate=36", "--budget", "5", "--dry-run"], 0, "$5.00"),
         (["missing.yaml"], 2, "no such file"),
     ],
 )

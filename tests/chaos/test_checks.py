@@ -13,7 +13,7 @@ from dayfly.plan import decide, receipt
 from dayfly.record import artifacts, sizes
 from dayfly.record.snapshots import index
 from dayfly.record.snapshots.writer import Writer
-from dayfly.trainer.agent.attempt import Attempt
+from dayfly.trainer.agent.saver import Saver
 from dayfly.trainer.agent.snapshots import fallback
 from dayfly.trainer.agent.snapshots.commit import Committer
 from dayfly.trainer.agent.snapshots.exclusions import ExclusionRules
@@ -97,7 +97,7 @@ def test_an_index_that_goes_back_is_found(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_files_that_are_neither_stored_nor_kept_are_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr(Attempt, "_save", lambda *_: None)
+    monkeypatch.setattr(Saver, "save", lambda _, result: result)
     assert "the job finished, and its last snapshot differs" in _lost(tmp_path, provider="local")
 
 

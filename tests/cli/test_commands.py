@@ -50,9 +50,9 @@ def finished():
 def test_init_writes_a_valid_job_and_never_overwrites(cli, workdir):
     cli("init", "new/job")
     assert cli("validate", "new/job/job.yaml", "--json").json["provider"] == ["local"]
-    (workdir / "train.py").write_text("mine")
-    assert "train.py" in cli("init", expect=2).err
-    assert sorted(path.name for path in workdir.iterdir()) == ["new", "train.py"]
+    (workdir / "new/job/train.py").write_text("mine")
+    assert "Nothing is missing" in cli("init", "new/job").out
+    assert (workdir / "new/job/train.py").read_text() == "mine"
 
 
 def test_the_schema_takes_real_specs_and_refuses_a_misspelt_key(cli):
@@ -79,7 +79,7 @@ def test_preview_gives_the_price_and_the_upload_and_writes_nothing(cli, workdir,
     shown = cli("preview", "job.yaml", "--json").json
     assert (shown["cost"]["hourly_usd"], shown["cost"]["worst_case_usd"]) == ("2.5000", "15.0000")
     assert shown["upload"] == {"files": 1, "bytes": (workdir / "job.yaml").stat().st_size}
-    assert "$4.0000 (duration 6h, budget $4)" in cli("preview", "job.yaml", "--set", "limits.budget=4").out
+    assert "$4.00 (duration 6h, budget $4)" in cli("preview", "job.yaml", "--set", "limits.budget=4").out
     assert not home.exists()
 
 
@@ -121,7 +121,8 @@ def test_a_finished_run_can_be_read_fetched_and_removed(cli, finished, workdir, 
     assert cli("ls", "--json").json == [receipt] == [cli("status", receipt["record"], "--json").json]
     assert cli("watch", "done", "--json").json == receipt == cli("destroy", "done", "--json").json
     assert "[red]b, 2 B" in cli("status", "done").out and "succeeded" in cli("ls").out
-    assert cli("logs", "done", "-f").out == "hello \x1b[2Jworld\n"
+    assert cli("logs", "done", "-f").out == "hello world\n"
+    assert cli("logs", "done", "--raw").out == "hello \x1b[2Jworld\n"
     assert len(cli("fetch", "done", "out", "--json").json["files"]) == 2
     assert (workdir / "out" / "d" / "a").read_text() == "1\n"
     cli("rm", "done")

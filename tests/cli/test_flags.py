@@ -17,7 +17,11 @@ for name, command in dayfly.commands.items():
         for spelling in option.opts if isinstance(option, click.Option) and not option.hidden else ():
             USES[spelling][name] = option
 # Where a flag names the same thing in another form.
-OWN_FORM = {("--region", "setup"): "a bucket has one", ("--output", "import"): "it writes one file"}
+OWN_FORM = {
+    ("--region", "setup"): "a bucket has one",
+    ("--output", "import"): "it writes one file",
+    ("--from", "recover"): "it takes a folder",
+}
 
 
 def flags_of(command):
@@ -47,7 +51,8 @@ def test_commands_of_a_kind_share_their_flags():
         assert not arguments & {"job", "jobs", "target"} or of_jobs <= flags_of(name), name
         assert "run" not in arguments or "--storage" in flags_of(name), name
     assert flags_of("run") - flags_of("up") == {"--output", "-o"}
-    assert flags_of("run") - flags_of("resume") == {"--trial"}
+    assert flags_of("run") - flags_of("resume") == {"--trial", "--from"}
+    assert flags_of("resume") ^ flags_of("rerun") == {"--snapshot"}
 
 
 def test_a_list_is_the_same_with_commas_or_repeated(cli):
@@ -75,7 +80,7 @@ def test_help_lists_every_command_once_and_on_one_line(cli):
 @pytest.mark.parametrize(
     ("line", "named"),
     [
-        ("run", "'JOB'.\n`dayfly run --help`"),
+        ("run", "no JOB and no command"),
         ("check local --gpu L4", "--gpu"),
         ("preview job.yaml --provider aws --gpu L4", "storage: "),
         ("preview job.yaml --provider aws --gpu L4", "`dayfly preview --offline`"),

@@ -60,7 +60,7 @@ def test_with_no_filter_it_shows_the_dated_catalog_and_asks_nobody(sellers):
     printed = gpus()
     lines = [line.split() for line in printed.out.splitlines()]
     assert " ".join(lines[0]) == "PROVIDER TYPE GPU COUNT VRAM REGION MARKET $/HOUR $/GPU-HOUR PRICED"
-    row = "aws p5.48xlarge H100 8 80GB us-east-1 on-demand 55.0400 6.8800 2026-07-20 stale"
+    row = "aws p5.48xlarge H100 8 80GB us-east-1 on-demand 55.04 6.88 2026-07-20 stale"
     assert row.split() in lines
     assert "Catalog prices: 2025-11-30 to 2026-11-14; " in printed.out and "--refresh" in printed.out
     assert "vast has live prices only" in printed.err and not sellers.asked
@@ -166,7 +166,7 @@ def test_a_provider_that_fails_is_a_note_beside_its_catalog_prices(sellers):
     assert "gcp is shown from the catalog: it answered 500." in printed.err
     assert "vast is left out: no key is set. Set one." in printed.err
     assert "RuntimeError" in printed.err and "secret" not in printed.err
-    row = f"aws big H100 1 80GB north spot 2.0000 2.0000 OFFERED spot 7/10 2, 1.0000 to 2.0000 {today()}"
+    row = f"aws big H100 1 80GB north spot 2.00 2.00 OFFERED spot 7/10 2, 1.00 to 2.00 {today()}"
     assert gpus("--gpu", "H100").out.splitlines()[1].split() == row.split()
 
 

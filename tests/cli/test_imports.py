@@ -25,7 +25,7 @@ def imports_of(command):
     ("command", "also_unused"),
     [
         ("--help", {"pydantic", "ruamel.yaml", "obstore"}),
-        ("validate cloud.yaml", {"pathspec"}),
+        ("validate cloud.yaml", set()),
         ("gpus", {"ruamel.yaml", "obstore"}),
         ("status done", {"ruamel.yaml"}),
         ("logs done", {"ruamel.yaml"}),
@@ -37,6 +37,7 @@ def imports_of(command):
 def test_a_command_that_only_reads_imports_no_heavy_package(workdir, command, also_unused):
     if command.split()[0] in ("status", "logs", "ls"):
         Rehearsal({"provider": "local", "run": "echo hello"}, name="done").watch()
+    (workdir / "train.py").touch()
     (workdir / "cloud.yaml").write_text(CLOUD_JOB)
     (workdir / "local.yaml").write_text("provider: local\nrun: python train.py\n")
     assert not imports_of(command) & (HEAVY | also_unused)

@@ -16,7 +16,7 @@ from tests.data import configs
 from tests.data.conftest import hub as hub
 from tests.harness import dayfly
 
-AWS = "provider: aws\ngpu: L4\nlimits: {duration: 2h}\nrun: python train.py\n"
+AWS = "provider: aws\ngpu: L4\nlimits: {duration: 2h}\nrun: train\n"
 LOCAL = "provider: local\noptions: {local: {rate: %s}}\nlimits: {duration: 2h}\nrun: echo hi\n"
 
 
@@ -234,7 +234,7 @@ def test_offline_asks_nobody_even_with_credentials_and_says_what_it_cannot_know(
     assert (shown["storage"] is None) == ("the storage: none is set" in unknown) == (provider != "local")
     assert ("Vast's prices are live" in unknown) == (provider in ("vast", "any"))
     if provider == "vast":
-        assert shown["cost"] is None and "at most $50.0000 by the job's limits" in text
+        assert shown["cost"] is None and "at most $50.00 by the job's limits" in text
     else:
         assert Decimal(shown["cost"]["hourly_usd"]) > 0 or provider == "local"
     assert shown["ends_bill"] in text and all(line in text for line in shown["unknown"])

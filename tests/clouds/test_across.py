@@ -12,6 +12,7 @@ from dayfly.cli.main import main
 from dayfly.cli.views.plan import plan_text, recovery_text
 from dayfly.components.verda import api as verda_api
 from dayfly.errors import NoOfferError, StillBillingError, UsageError
+from dayfly.market.cost import format_usd
 from dayfly.record.formats import Heartbeat, now
 from dayfly.record.run_record import HEARTBEAT, RUN, RunRecord, attempt_key
 from dayfly.spec.load import load
@@ -93,7 +94,8 @@ def test_the_preview_shows_the_choice_and_the_next_few_with_what_each_would_cost
     with pytest.raises(SystemExit, match="0"):
         main(["preview", "job.json"])
     text = capsys.readouterr().out
-    assert f"${costs[0]} all in, for 2h" in text and all(f"${usd} all in" in text for usd in costs[1:4])
+    first, *others = map(format_usd, costs[:4])
+    assert f"${first} all in, for 2h" in text and all(f"${usd} all in" in text for usd in others)
 
 
 def test_inputs_in_an_amazon_bucket_cost_their_way_out_to_another_cloud(job, aws, minio):

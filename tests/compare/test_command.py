@@ -164,5 +164,5 @@ def test_the_preview_says_what_it_went_by(cli, store):
     Path("job.yaml").write_text("provider: local\nplacement: measured\noptions: {local: {rate: 6}}\nrun: x\n")
     assert "placed by price, not by measured speed" in cli("preview", "job.yaml").out
     bench.write(store, result("local", 1000, region="local", instance_type="local", gpu=None))
-    assert "measured cost on `mlp`: $100.0000 a million samples" in cli("preview", "job.yaml").out
+    assert "measured cost on `mlp`: $100.00 a million samples" in cli("preview", "job.yaml").out
     assert cli("preview", "job.yaml", "--json").json["offer"]["measured"]["million_samples_usd"] == "100.0000"

@@ -168,7 +168,9 @@ def test_no_upgrade_admits_a_model_that_generates_no_text(plan, saved_as):
     ],
 )
 def test_a_setup_excuses_only_files_that_are_missing(plan, files, says):
-    (note,) = plan(TINY, ("tokenizer.json",), "folder", setup="./download.sh").recipe.notes
+    (note,) = plan(
+        TINY, ("tokenizer.json",), "folder", setup="hf download org/model --local-dir m"
+    ).recipe.notes
     assert "no weights" in note and "`setup`" in note
     with pytest.raises(UsageError, match=says):
         plan(TINY, files, "folder", setup="pip install wandb")

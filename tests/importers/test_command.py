@@ -1,12 +1,14 @@
 import json
+import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
 from dayfly.cli.main import main
 from dayfly.plan.receipt import exit_code
-from tests.harness import Rehearsal, dayfly
+from tests.harness import Rehearsal, dayfly, wait_for
 from tests.importers.conftest import SAMPLES, imported
 
 
@@ -99,3 +101,26 @@ def test_an_imported_task_runs(project, monkeypatch, tool, trained, seen):
     assert Path("got/results/train.txt").read_text() == trained
     assert Path("got/results/seen.txt").read_text() == seen
     assert not [path for path in Path.home().rglob("*") if path.is_symlink()]
+
+
+@pytest.mark.slow
+def test_what_a_job_writes_to_any_mount_survives_a_reclaim(project):
+    mounts = {"store": {"name": "my-own-bucket", "mode": "MOUNT"}, "~/shared": {"source": "data"}}
+    run = """
+    if [ "$DAYFLY_ATTEMPT" = 1 ]; then
+      echo 500 >store/progress; echo more >>~/shared/rows.txt; echo new >~/shared/new; echo READY; sleep 600
+    fi
+    cat store/progress ~/shared/rows.txt ~/shared/new >"$DAYFLY_OUTPUT_DIR/seen"
+    """
+    (project / "data/untouched").write_text("large")
+    imported(json.dumps({"workdir": "code", "file_mounts": mounts, "run": run}))
+    job = Rehearsal("job.yaml")
+    job.launch()
+    wait_for(lambda: "READY" in job.log())
+    os.kill(int(job.status().attempts[0].instance_id), signal.SIGTERM)
+    receipt = job.watch()
+    kept = {one.path: Path(one.url).read_text() for one in receipt.artifacts}
+    assert (receipt.status, len(receipt.attempts)) == ("succeeded", 2)
+    assert kept.pop("seen") == "500\nrows\nmore\nnew\n"
+    assert set(kept) == {"store/progress", "workdir/.mounts/shared/rows.txt", "workdir/.mounts/shared/new"}
+    assert (project / "data/rows.txt").read_text() == "rows\n"

@@ -101,9 +101,13 @@ def test_the_dstack_sample():
         (SKY + "Resources: {Accelerators: L4}", "L4:1"),
         (DSTACK + "resources: {gpu: A100}", "A100:1"),
         (DSTACK + "resources: {gpu: 2:40GB:A100}", "A100-40GB:2"),
-        (DSTACK + "resources: {gpu: 24GB..}", "24GB+:1"),
+        (DSTACK + "resources: {gpu: 150GB..}", "B200:1,B300:1"),
+        (DSTACK + "image: rocm/pytorch\nresources: {gpu: 280GB..}", "MI350X:1,MI355X:1"),
+        (DSTACK + "image: my/trainer\nresources: {gpu: 200GB..}", "B300:1"),
+        (DSTACK + "resources: {gpu: MI300X}", "MI300X:1"),
+        (SKY + "resources: {accelerators: [GH200, H200]}", "H200:1"),
         (DSTACK + "resources: {gpu: 16GB}", "T4:1,V100:1,RTX A4000:1"),
-        (DSTACK + "resources: {gpu: 24}", "16GB+:24"),
+        (DSTACK + "resources: {gpu: '24:200GB..'}", "B300:24"),
         (DSTACK + "resources: {gpu: H100:2..4}", "H100:2,H100:4"),
         (DSTACK + "resources: {gpu: amd:..192GB:8}", "MI300X:8"),
         (DSTACK + "resources: {gpu: {name: H100, total_memory: 300GB..}}", "H100:4,H100:8"),
@@ -176,14 +180,27 @@ def test_secrets_are_told_from_settings():
     [
         (SKY + "file_mounts: {~/.ssh/id_rsa: ~/.ssh/id_rsa}", "file_mounts.~/.ssh/id_rsa", "credentials"),
         (SKY + "file_mounts: {/d: r2://b}", "file_mounts./d", "dropped: An input is local"),
-        (SKY + "file_mounts: {/d: {source: s3://b}}", "file_mounts./d", "What is written to it is lost"),
+        (SKY + "file_mounts: {/d: {source: s3://b}}", "file_mounts./d", "does not reach the bucket"),
         (SKY + "envs: {B: }\nfile_mounts: {/d: s3://$B}", "file_mounts./d", "dropped: It depends on B"),
         (SKY + "envs: {EPOCHS: }", "envs.EPOCHS", "move it from `secrets` to `env`"),
         (SKY + "service: {replicas: 2}", "service", "would bill until"),
         (SKY + "num_nodes: 2\nfile_mounts: {/out: {name: b}}", "file_mounts./out", "Each node has"),
         (DSTACK + "max_duration: 1h", "max_duration", "also counts boot"),
         (SKY + "envs: {DAYFLY_X: 1}", "envs.DAYFLY_X", "reserved"),
-        (SKY + "resources: {accelerators: tpu-v2-8}", "resources.accelerators", "does not know tpu-v2-8"),
+        (SKY + "resources: {accelerators: [GH200, L4]}", "resources.accelerators.0", "does not know GH200"),
+        (SKY + "resources: {accelerators: 100GB+}", "resources.accelerators", "AMD cards fit this too"),
+        (SKY + "num_nodes: 2", "num_nodes", "no ssh between them"),
+        ("nodes: 2\ncommands: [mpirun hostname]", "nodes", "no ssh between them"),
+        (DSTACK + "nodes: 2\nstop_criteria: master-done", "stop_criteria", "no worker may wait forever"),
+        (DSTACK + "volumes: ['hub:/root/.cache/hub']", "volumes.0", "is a cache"),
+        (DSTACK + "volumes: ['mine:/cache']", "volumes.0", "stores what is written"),
+        (DSTACK + "volumes: ['/mnt/nfs:/work']", "volumes.0", "stores what is written"),
+        (
+            SKY + "resources: {volumes: [{name: a, path: /w}]}",
+            "resources.volumes.0",
+            "stores what is written",
+        ),
+        (DSTACK + "working_dir: /app", "", "files saved there are not kept"),
         (SKY + "resources: {image_id: ami-0123}", "resources.image_id", "dropped"),
         ("run: echo $SKYPILOT_CLUSTER_INFO", "run", "Nothing sets SKYPILOT_CLUSTER_INFO"),
         ("run: HF_TOKEN=abcdefgh1 python a.py", "run", "seems to hold a secret"),
@@ -204,6 +221,15 @@ def test_what_does_not_carry_over_is_said(text, key, said):
     [
         ("type: service\ncommands: [x]", "task.yaml:1: type: `service` is not a dstack task"),
         ("type: task\nimage: ubuntu", "nothing to run"),
+        ("type: task\ngroups: [{nodes: 1, commands: [a]}]", "task.yaml:2: groups: dayfly has no node groups"),
+        (SKY + "resources: {accelerators: tpu-v2-8}", "accelerators: dayfly does not know tpu-v2-8"),
+        (SKY + "resources: {accelerators: 'GH200:8'}", "dayfly does not know GH200"),
+        (SKY + "resources: {accelerators: {Trainium: 16}}", "dayfly does not know Trainium"),
+        (SKY + "resources: {accelerators: 999GB}", "no GPU that fits"),
+        (SKY + "resources: {instance_type: trn1.32xlarge}", "accelerator of trn1.32xlarge"),
+        (DSTACK + "resources: {gpu: v5litepod-8}", "dayfly does not know v5litepod-8"),
+        (DSTACK + "resources: {gpu: 'intel:8'}", "no GPU that fits"),
+        (DSTACK + "resources: {gpu: {vendor: tenstorrent}}", "no GPU that fits"),
         ("provider: local\nrun: x", "already a dayfly job"),
         ("", "is empty\nGive a SkyPilot task"),
         ("services: {}", "not a SkyPilot or dstack task"),
@@ -295,3 +321,24 @@ def test_any_value_gives_a_spec_that_reads_back_or_a_clear_error(place, value):
     Path("job.yaml").write_text(result.yaml())
     as_written("job.yaml")
     assert document.read(Path("job.yaml")).data == document.as_text(result.spec, "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SKY + 'envs:\n  API_KEY: ""   # optional',
+        SKY + "secrets: {API_KEY: ''}",
+        DSTACK + "env: [API_KEY=]",
+        DSTACK + 'env:\n  API_KEY: ""',
+    ],
+)
+def test_an_empty_value_is_a_value_whatever_its_name(text):
+    spec = imported(text).spec
+    assert (spec.env, spec.secrets) == ({"API_KEY": ""}, ())
+
+
+@pytest.mark.parametrize("null", ["", "null", "~"])
+@pytest.mark.parametrize("start", [SKY + "envs:", SKY + "secrets:", DSTACK + "env:"])
+def test_a_null_value_comes_from_the_caller(start, null):
+    spec = imported(f"{start}\n  EPOCHS: {null}\n").spec
+    assert (spec.env, spec.secrets) == ({}, ("EPOCHS",))

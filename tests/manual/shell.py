@@ -65,6 +65,8 @@ def dayfly(name, *words):
     vars(options.flags).update(vars(options.Flags()))
     assert name in main.dayfly.commands, f"there is no command {name}"
     given = main.dayfly.commands[name].make_context(name, list(words)).params
+    if name in ("run", "up", "validate", "preview") and not any(map(given.get, ("job", "jobs", "words"))):
+        raise click.MissingParameter(param_hint="JOB", param_type="argument")
     if "settings" in given:
         _changes_a_job(given)
     elif name == "setup":
@@ -78,7 +80,7 @@ def dayfly(name, *words):
 def _changes_a_job(given):
     if (target := given.get("target")) and not Path(target).suffix:
         registry.provider(target)
-    overrides = options.overrides_of(given["provider"], given["gpu"], given["settings"])
+    overrides = options.overrides_of(given.get("provider"), given.get("gpu"), given["settings"])
     job = {"provider": "local", "gpu": "L4", "run": "true"}
     if (given.get("job") or "").startswith("examples/"):
         job = ROOT / given["job"]

@@ -173,7 +173,7 @@ def comment(code, cli):
     spec = "gpu: {}\nlimits: {{duration: 6h}}\nstorage: s3://acme-runs\nsecrets: [HF_TOKEN]\nrun: |\n"
     spec += "  python prepare.py\n  python train.py --epochs {}\n"
     git("init", "-b", "main")
-    files = {"dayfly-policy.yaml": "providers: [aws]", "jobs/train.py": ""}
+    files = {"dayfly-policy.yaml": "providers: [aws]", "jobs/train.py": "", "jobs/prepare.py": ""}
     commit(files | {"jobs/tune.yaml": spec.format("L4", 1)})
     write({"jobs/tune.yaml": spec.format("L40S", 3)})
     printed = cli("preview", "jobs/tune.yaml", "--markdown", "--base", "main", "--offline").out

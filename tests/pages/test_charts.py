@@ -127,7 +127,7 @@ def test_cost_stands_still_between_attempts_and_ends_at_the_total():
 
 def test_a_volume_that_was_kept_for_days_does_not_squash_the_run():
     chart = timeline(attempt(0, 60, offer(rates={"compute": 6, "volume": 1}), removed=6000)).cost(None)
-    assert drawn(chart) == [[(0, 0), (3600, 7)]] and "$106.0000 in the end" in chart.note
+    assert drawn(chart) == [[(0, 0), (3600, 7)]] and "$106.00 in the end" in chart.note
 
 
 def test_gpus_of_all_nodes_are_averaged_and_a_missing_reading_is_a_gap():

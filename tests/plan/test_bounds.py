@@ -152,5 +152,5 @@ def test_the_cost_report_and_the_page_give_the_range():
         Decimal("2.5"),
         1,
     )
-    assert "between $0.5000 and $2.0000" in page(unsure, [], [], None, at(20))
+    assert "between $0.5000 and $2.00" in page(unsure, [], [], None, at(20))
     assert "between $" not in page(sure, [], [], None, at(20))

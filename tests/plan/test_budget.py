@@ -143,7 +143,7 @@ def test_a_policy_cuts_the_allowance_and_refuses_only_a_job_that_needs_more():
     launch = after_ends(replace(state, run=state.run.model_copy(update={"policies": rules})))
     assert (launch.seconds, launch.budget_usd) == (4 * 3600, 5)
     larger = JobSpec(run="x", limits={"duration": "4h"}, estimate={"outputs": "40GB"})
-    assert "the worst case is $7.6638" in of_cost(rules, larger, [FAR])[0].value
+    assert "the worst case is $7.67" in of_cost(rules, larger, [FAR])[0].value
 
 
 @pytest.mark.parametrize("paid", [60, 61, 75, 118, 119, 120, 121, 86_400])

@@ -51,7 +51,7 @@ def test_spot_goes_before_on_demand_across_providers_unless_it_costs_more():
     assert order(*offers, market="spot-or-on-demand") == "bac"
     assert ranking.costly_spot(offers[:2], offers) == []
     (note,) = ranking.costly_spot(offers, offers)
-    assert note.startswith("a spot fallback") and "c t in r, spot costs $1.2000 an hour" in note
+    assert note.startswith("a spot fallback") and "c t in r, spot costs $1.20 an hour" in note
 
 
 def test_the_same_gpus_beside_the_store_stay_a_fallback_at_any_price():

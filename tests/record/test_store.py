@@ -130,6 +130,17 @@ def test_a_copy_is_whole_and_outlives_its_source(store, monkeypatch, size, in_on
     assert raised.value.where == store.url("old/none")
 
 
+@pytest.mark.slow
+def test_s3_copies_an_object_that_is_too_large_for_one_request_by_itself(minio, monkeypatch):
+    store = Store(Location(url=f"s3://{minio.new_bucket()}/my team", endpoint=minio.endpoint))
+    store.put("old/a%23 é", data := random.Random(0).randbytes(PART_BYTES + 1))
+    monkeypatch.setattr("dayfly.record.store._MAX_COPY_BYTES", 0)
+    monkeypatch.setattr("dayfly.record.multipart.COPY_PART_BYTES", PART_BYTES)
+    monkeypatch.setattr(store, "write", lambda *_: pytest.fail("the bytes came through this computer"))
+    store.copy("old/a%23 é", "new/a%23 é")
+    assert store.get("new/a%23 é") == data
+
+
 def test_a_service_that_cannot_copy_gets_the_bytes_from_here(volumes):
     store = Store(Location(**volumes.new_volume()))
     store.put("a", b"data")

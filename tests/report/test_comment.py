@@ -100,7 +100,7 @@ def test_any_number_of_huge_jobs_fits_and_the_one_in_trouble_is_kept(count):
     ("before", "now", "shown"),
     [
         ("4", "1234.5", "$1,234.50 (+$1,230.50)"),
-        ("4", "3.9999", "$3.9999 (-$0.0001)"),
+        ("4", "3.9999", "$4.00 (-$0.0001)"),
         ("4", "4.00", "$4.00 (no change)"),
         ("0", "100", "$100.00 (+$100.00)"),
         ("4", "unbounded", "**unbounded** (was $4.00)"),

@@ -46,6 +46,6 @@ def test_a_provider_that_cannot_be_asked_again_leaves_the_receipt_as_it_was(run)
 
 def test_the_commands_print_the_range(run, cli):
     run.command("destroy")
-    assert "between $0.1000 and $1.0000" in cli("status", run.record.url).out
-    assert "0.1000-1.0000" in cli("ls", "--storage", run.folder).out
-    assert "between $0.1000 and $1.0000" in cli("cost", "--storage", run.folder).out
+    assert "between $0.1000 and $1.00" in cli("status", run.record.url).out
+    assert "0.1000-1.00" in cli("ls", "--storage", run.folder).out
+    assert "between $0.1000 and $1.00" in cli("cost", "--storage", run.folder).out

@@ -73,7 +73,7 @@ def test_a_create_that_fails_after_it_took_effect_is_found_and_removed(monkeypat
     assert "answered 500" in receipt.detail and not list(home.glob("machines/*"))
 
 
-def test_a_launch_that_never_gets_a_machine_costs_nothing_and_leaves_no_code_or_secret(monkeypatch, home):
+def test_a_launch_that_never_gets_a_machine_costs_nothing_and_leaves_no_secret(monkeypatch, home):
     monkeypatch.setenv("TOKEN", "x")
     fail_after(monkeypatch, machine.OsVolumeProvider, "create", OSError("no room"))
     job = Rehearsal(
@@ -81,7 +81,7 @@ def test_a_launch_that_never_gets_a_machine_costs_nothing_and_leaves_no_code_or_
     )
     receipt = job.watch()
     assert (receipt.status, receipt.cost.total_usd, exit_code(receipt)) == ("failed", 0, 2)
-    assert not [*home.glob("machines/*"), *home.rglob("*.zip"), *home.rglob("secrets.bin")]
+    assert not [*home.glob("machines/*"), *home.rglob("secrets.bin")]
 
 
 def test_a_cancel_during_the_launch_ends_the_run(home):

@@ -43,7 +43,7 @@ def test_an_init_folder_previews_trains_once_and_leaves_a_receipt(workdir, home)
     pulumi("config", "set", "--path", 'set["options.local.rate"]', "36")
     shown = pulumi("preview")
     assert all(part in shown for part in ("local:Instance", "local:OsVolume", "local:StartupScript"))
-    assert "worst case $6.0000" in shown and re.search(r"status *: output<", shown) and not home.exists()
+    assert "worst case $6.00" in shown and re.search(r"status *: output<", shown) and not home.exists()
     pulumi(*UP)
     first = outputs()
     assert (first["status"], first["artifacts"][0]["path"]) == ("succeeded", "model.json")
@@ -132,7 +132,7 @@ def test_a_pipeline_fails_before_its_dependants_and_is_replaced_once_its_code_is
     )
     done, said = steps()
     assert {"create Instance dev-train-1", "create Instance dev-evaluate-1"} < done
-    assert "worst case $4.0000" in said and not (tmp_path / "bucket").exists()
+    assert "worst case $4.00" in said and not (tmp_path / "bucket").exists()
 
     shown = pulumi(*UP, fails=True)
     assert "did not succeed (failed: job_failed" in shown and "Traceback" not in shown
@@ -140,7 +140,7 @@ def test_a_pipeline_fails_before_its_dependants_and_is_replaced_once_its_code_is
 
     script.write_text("echo ${#TOKEN} >$DAYFLY_OUTPUT_DIR/model")
     done, said = steps()
-    assert {"replace Run train", "create Instance dev-train-2-1"} < done and "worst case $2.0000" in said
+    assert {"replace Run train", "create Instance dev-train-2-1"} < done and "worst case $2.00" in said
     pulumi(*UP)
     assert Path(outputs()["score"]).read_text() == "16\n"
 

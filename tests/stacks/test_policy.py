@@ -140,7 +140,7 @@ def test_a_command_exits_2_and_creates_nothing(command, workdir, home, capsys):
 
 def test_the_python_api_refuses_too(home):
     rules("strict.yaml", max_price=0)
-    with refused_by("max_price", "$2.0000"):
+    with refused_by("max_price", "$2.00"):
         dayfly.stacks.run(LOCAL, policy="strict.yaml")
     assert not home.exists()
 
@@ -150,7 +150,7 @@ def test_a_sweep_is_judged_at_every_point_and_as_a_whole():
     with refused_by("max_price", "options.local.rate=4"):
         plan_sweep(LOCAL, ["options.local.rate=1,4"])
     assert plan_sweep(LOCAL, ["env.A=1,2"]).points[1].plan.policies
-    with refused_by("max_budget", "$6.0000"):
+    with refused_by("max_budget", "$6.00"):
         plan_sweep(LOCAL, ["env.A=1,2,3"])
     with refused_by("max_budget", "--budget"):
         plan_sweep(LOCAL, ["env.A=1,2"], budget=Decimal(6))

@@ -19,6 +19,7 @@ from dayfly.record.run_record import CLOSED
 from dayfly.record.store import Store
 from dayfly.spec.model import Location
 from dayfly.stacks.commands.reap import reap
+from dayfly.stacks.prepare.upload import has_code
 from dayfly.stacks.reporter import Clock
 from tests.harness import Heard, Rehearsal, wait_for
 
@@ -104,7 +105,7 @@ def test_another_installations_overdue_machine_is_left_alone(tmp_path):
     assert observed(theirs).state == "running"
 
 
-def test_a_create_under_way_is_left_and_a_launch_that_died_is_cleared_with_its_code(monkeypatch):
+def test_a_create_under_way_is_left_and_a_launch_that_died_is_cleared_but_can_be_run_again(monkeypatch):
     run, seen = Rehearsal(ENDLESS), []
 
     def killed(*_):
@@ -118,7 +119,7 @@ def test_a_create_under_way_is_left_and_a_launch_that_died_is_cleared_with_its_c
     assert verdicts(run.reap()) == [("removed", "machine"), ("left", "run")] and not observed(run)
     assert verdicts(run.reap(clock=Later(hours=1))) == [("removed", "run")]
     assert run.record.has(CLOSED) and not observed(run)
-    assert not list(run.record.store.objects(run.record.key("code")))
+    assert has_code(run.record)
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from dayfly.errors import UsageError
-from dayfly.record.run_record import CLOSED, RUN, RunRecord
+from dayfly.record.run_record import RUN, RunRecord
 from dayfly.record.snapshots import index, trees
 from dayfly.record.store import Store
 from dayfly.spec.model import Hooks, Location
@@ -70,7 +71,7 @@ def contents(record):
 def test_the_command_prices_asks_and_goes_on_with_the_old_code_inputs_and_checkpoints(old, tmp_path):
     before, changes = contents(old), ("--set", "options.local.rate=2", "--set", "limits.budget=7")
     refused = dayfly("resume", old.url, *changes, expect=2)
-    assert all(text in refused.stdout for text in ("from snapshot 2", "$2.0000 an hour", "budget $7"))
+    assert all(text in refused.stdout for text in ("from snapshot 2", "$2.00 an hour", "budget $7"))
     assert "--yes" in refused.stderr and old.store.folders("runs") == ["old"]
     receipt = dayfly(
         "resume", old.url, *changes, "--stack", "new", "-o", tmp_path / "out", "-y", "--json"
@@ -82,7 +83,7 @@ def test_the_command_prices_asks_and_goes_on_with_the_old_code_inputs_and_checkp
 
 
 def test_an_older_snapshot_can_be_fetched_and_resumed(old, tmp_path):
-    assert "snapshot   1: " in dayfly("status", old.url).stdout
+    assert re.search("snapshot +1: ", dayfly("status", old.url).stdout)
     assert "It keeps 1, 2." in dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 3, expect=2).stderr
     fetched = dayfly("fetch", old.url, tmp_path / "out", "--snapshot", 1, "--json").json["files"]
     assert fetched == [str(tmp_path / "out" / "checkpoints" / "step-1")]
@@ -137,10 +138,7 @@ def test_a_hook_that_this_computer_never_approved_is_not_taken_over(old):
     assert resume.plan_resume(changed, {"hooks.before_launch": "true"}).spec.hooks.before_launch == "true"
 
 
-def test_a_run_must_be_over_and_have_a_snapshot(old):
-    old.store.delete(old.key(CLOSED))
-    with pytest.raises(UsageError, match="dayfly destroy .* first"):
-        resume.plan_resume(old, {})
+def test_a_run_must_be_over_and_have_a_snapshot():
     job = Rehearsal({"provider": "local", "run": "echo ready; sleep 600"})
     job.launch()
     wait_for(lambda: "ready" in job.log())

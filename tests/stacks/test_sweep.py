@@ -173,7 +173,7 @@ def test_a_grid_of_inputs_gives_each_run_its_own(store, tmp_path):
         (["--grid", "env.A=1,2", "--set", "env.A=3"], 2, "both a grid and one value"),
         (["--grid", "env.A=1,2", "--budget", "0.1"], 3, "pays for no run"),
         (["--grid", "env.A=1,2", "--budget", "-1"], 2, "--budget: `-1` is not an amount"),
-        (["--grid", "env.A=1,2", "--budget", "5", "--dry-run"], 0, "$5.0000"),
+        (["--grid", "env.A=1,2", "--budget", "5", "--dry-run"], 0, "$5.00"),
     ],
 )
 def test_every_point_is_checked_before_anything_is_made(command, home, arguments, code, said):
@@ -202,7 +202,7 @@ def test_a_run_starts_only_if_its_share_pays_for_the_traffic_that_it_expects(sto
 
 
 @pytest.mark.parametrize(
-    ("form", "said"), [([], "36.0000; stale: "), (["--json"], '"stale": true'), (["--csv"], "36.0000,true")]
+    ("form", "said"), [([], "36.00; stale: "), (["--json"], '"stale": true'), (["--csv"], "36.0000,true")]
 )
 def test_a_stale_price_is_flagged(command, monkeypatch, form, said):
     offer, old = local_offers.Offer, {"gpu": "L4", "price_date": "2020-01-01"}

@@ -82,7 +82,7 @@ def test_a_preview_shows_both_machines_and_their_total_but_no_outputs(tmp_path, 
     assert sorted(instances(declared)) == ["test-evaluate-1", "test-train-1"]
     assert {"OsVolume", "StartupScript"} < {one.type.rpartition(":")[2] for one in declared}
     assert [one.inputs["worst_case_usd"] for one in declared if one.type == RUN] == ["2.0000"] * 2
-    assert "total of 2 launches: worst case $4.0000" in said
+    assert "total of 2 launches: worst case $4.00" in said
     assert not (seen or home.exists() or (tmp_path / "bucket").exists())
     assert "not-known-yet" not in json.dumps([one.inputs for one in declared])
 
@@ -194,7 +194,7 @@ def test_an_object_is_no_value_outside_pulumi_either():
 
 def test_a_known_output_may_set_the_price(said):
     Stack().preview(program(QUICK, overrides={"limits.duration": awaitable("3h")}))
-    assert any("worst case $6.0000" in line for line in said)
+    assert any("worst case $6.00" in line for line in said)
 
 
 async def awaitable(value):
@@ -245,7 +245,7 @@ def test_an_ended_run_is_replaced_for_any_change_that_is_not_ignored(workdir, tm
     def is_replaced(changes, ignored=None, token="first-value"):
         said.clear()
         names = instances(stack.preview(program(job | changes, ignored, secrets={"TOKEN": token})))
-        assert bool(names) == any("worst case $2.0000" in line for line in said)
+        assert bool(names) == any("worst case $2.00" in line for line in said)
         return bool(names)
 
     assert not is_replaced({}, token="a-rotated-value")

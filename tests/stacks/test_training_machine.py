@@ -199,7 +199,7 @@ def test_with_the_engine_it_is_replaced_old_one_first_and_ends_at_its_deadline(
     (workdir / "__main__.py").write_text(PROGRAM)
     run("stack", "init", "dev")
     shown = run("up", "--yes", "--config", "duration=1h").partition("Updating")[0]
-    assert "local:Instance box create" in shown and "$36.0000 an hour, worst case $36.0000" in shown
+    assert "local:Instance box create" in shown and "$36.00 an hour, worst case $36.00" in shown
 
     steps = run("up", "--yes", "--skip-preview", "--config", "duration=5s")
     assert re.search(r"Teardown \S+ deleted.*Instance \S+ creating", steps, re.DOTALL)

@@ -64,7 +64,7 @@ def test_an_output_that_the_budget_cannot_send_is_kept_whole_and_recovered(price
     receipt = job.watch()
     assert (receipt.reason, receipt.leftovers[0].kept) == ("upload_failed", True)
     assert receipt.cost.total_usd < 1
-    assert "`dayfly recover` stores them for about $8.0000" in receipt.detail
+    assert "`dayfly recover` stores them for about $8.00" in receipt.detail
     (artifact,) = job.recover().artifacts
     assert hashlib.sha256(Path(artifact.url).read_bytes()).hexdigest() in (tmp_path / "sum").read_text()
 

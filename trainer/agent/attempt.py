@@ -1,4 +1,4 @@
-"""One attempt, top to bottom: claim, check, stage, set up, run, save. The bootstrap then ends the bill."""
+"""One attempt, top to bottom: claim, check, stage, set up, run, hold, save."""
 
 import contextlib
 import functools
@@ -7,14 +7,14 @@ import threading
 import traceback
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import TypeVar
 
 from dayfly.errors import DayflyError
-from dayfly.record import formats, job_secrets
+from dayfly.record import formats, job_secrets, revisions
 from dayfly.record.formats import AttemptRequest, Ending, Reason, Result
+from dayfly.record.mailbox import Retry
 from dayfly.record.run_record import CLAIM, CLOSED, END, REQUEST, RunRecord, attempt_key
-from dayfly.record.snapshots.trees import Entry
 from dayfly.record.store import Store
 from dayfly.spec import trial
 from dayfly.spec.model import JobSpec
@@ -22,23 +22,26 @@ from dayfly.trainer.agent.bench.measure import BenchRecorder
 from dayfly.trainer.agent.budget import Budget
 from dayfly.trainer.agent.health import gpu_load
 from dayfly.trainer.agent.health.check import HealthCheck
+from dayfly.trainer.agent.hold import REASONS, Hold
+from dayfly.trainer.agent.inbox import Inbox
 from dayfly.trainer.agent.job import environment, inputs
 from dayfly.trainer.agent.job.environment import Command
 from dayfly.trainer.agent.job.idle_limit import keep_watching
 from dayfly.trainer.agent.job.run_command import run_command
 from dayfly.trainer.agent.job.stall_limit import StallWatch
+from dayfly.trainer.agent.job.workdir import Workdir
 from dayfly.trainer.agent.machine import Machine
-from dayfly.trainer.agent.nodes import LOOPBACK, Peers
+from dayfly.trainer.agent.nodes import LOOPBACK, Peers, Rendezvous
+from dayfly.trainer.agent.notifier import Notifier
 from dayfly.trainer.agent.outputs import check_adapter, kept_volume
-from dayfly.trainer.agent.outputs.upload import Uploader
-from dayfly.trainer.agent.outputs.volume_hold import VolumeHold
 from dayfly.trainer.agent.retries import Retries
+from dayfly.trainer.agent.saver import Saver, in_background
 from dayfly.trainer.agent.snapshots.manager import Snapshots
 from dayfly.trainer.agent.snapshots.schedule import Schedule
 from dayfly.trainer.agent.stops import RECLAIMED, REPLACED, Stop, Stops
 from dayfly.trainer.agent.telemetry.journal import Journal
 
-_KEEP_SECONDS = 3  # reserved before the deadline, to tag the volume as kept
+_ROUNDS_PER_RETRY = 100  # more than the nodes can have used for fallbacks
 T = TypeVar("T")
 
 
@@ -72,12 +75,19 @@ class Attempt:
         self.stops = Stops(record, request, machine, retries.until_done(record.clock_offset))
         self.journal = Journal(record, request.attempt_id, machine, self.stops.now, request.node)
         self.snapshots = Snapshots(record, machine, self.journal)
+        self.saver = Saver(self.stops, self.snapshots, nodes)
         self.stall = StallWatch(self.stops, self.journal)
+        self.notifier = Notifier(self.stops, self.journal)
+        self.workdir = Workdir(machine, self.journal)
+        self.inbox = Inbox(self.stops, self.journal, lambda: self.snapshots.is_resumed)
+        self.hold = Hold(self.inbox, self.workdir, self.notifier)
         self.peers: Peers | None = None
         self.bench: BenchRecorder | None = None
-        self.budget: Budget | None = None
         self._worked = threading.Event()
         self._is_concluded = False
+        self._done_steps: set[str] = set()
+        self._hidden: list[str] = []
+        self._retry: Retry | None = None
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self.stops.notice(RECLAIMED))
@@ -96,11 +106,15 @@ class Attempt:
             journal.say(str(error) if isinstance(error, DayflyError | OSError) else traceback.format_exc())
             result = self._result("failed", "setup_failed", None, str(error))
         self._worked.set()
+        self.inbox.close()
         journal.timesheet.end()
         if self.bench:
             self.bench.finish()
-        self._save(self.peers.conclude(result) if self.peers and not self._is_concluded else result)
+        result = self.saver.save(
+            self.peers.conclude(result) if self.peers and not self._is_concluded else result
+        )
         self.machine.set_unsaved(False)
+        self.notifier.ended(result)
         self.machine.remove_links()  # only after the upload, since an output's path may go through a link
         done.set()
 
@@ -114,11 +128,16 @@ class Attempt:
 
     def _work(self, done: threading.Event) -> Result:
         settings, run = self.machine.settings(), self._console_retries.until_done(lambda: self.record.run)
+        self.workdir.revisions = self.snapshots.retries.through_outage(lambda: revisions.read(self.record))
+        self.snapshots.revisions = self.workdir.revisions
+        for revision in self.workdir.revisions:
+            run = self.record.run = revision.applied_to(run)
         self.stops.limit_keys = {name: trial.limit_key(run.spec, name) for name in self.stops.limit_keys}
-        self.journal.hide(self._decrypted(job_secrets.to_redact))
+        self._hide_secrets()
+        self.notifier.prepare()
         if self.request.budget_usd is not None:
-            self.budget = self.snapshots.budget = Budget(run, self.stops, self.journal)
-            threading.Thread(target=self.budget.keep_checking, args=(done,), daemon=True).start()
+            budget = self.snapshots.budget = Budget(run, self.stops, self.journal)
+            threading.Thread(target=budget.keep_checking, args=(done,), daemon=True).start()
         installs_torch = not (run.spec.image or environment.has_packages(settings.reuse_packages))
         offer = self.request.offer
         health = HealthCheck(self.machine, run.spec, offer, installs_torch, self.journal.say)
@@ -127,33 +146,95 @@ class Attempt:
             return self._stopped(stop, None)
         if problem:
             return self._result("failed", "gpu_unhealthy", None, problem)
+        rendezvous = self.peers.meet() if self.peers else None
+        while True:
+            result = self._run_steps(health, rendezvous)
+            if not (run.spec.limits.hold and result.reason in REASONS):
+                return result
+            if self.peers and not self._is_concluded:
+                result, self._is_concluded = self.peers.conclude(result), True
+            if result.reason not in REASONS or not (asked := self._hold(result)):
+                return result
+            self._revise(*asked)
+
+    def _hold(self, result: Result) -> tuple[int, Retry] | None:
+        hold = self.hold
+        self._worked.set()
+        if not self.saver.save_for_hold(hold.prepare, hold.stop):
+            return None
+        if self.peers:
+            self.peers.begin_round(_ROUNDS_PER_RETRY * (len(self.workdir.revisions) + 1))
+        self.journal.read_metrics()
+        held = hold.announce(result)
+        with contextlib.suppress(DayflyError):  # a command that sees the hold has then seen why
+            self.journal.send_logs()
+        asked = hold.wait(held, self.peers)
+        self.journal.timesheet.waited()
+        return asked
+
+    def _revise(self, number: int, retry: Retry) -> None:
+        revision, retries = retry.revision, self.snapshots.retries
+        self._retry, self._worked, self._is_concluded = retry, threading.Event(), False
+        self.journal.holds_files = False
+        self.machine.set_unsaved(False)
+        self.record.run = revision.applied_to(self.record.run)
+        self._hide_secrets()
+        if not self.request.node:  # for later attempts, and for `resume`
+            retries.through_outage(lambda: self.record.write(revisions.name(revision.number), revision))
+        retries.through_outage(lambda: self.inbox.answer(number))
+        self.journal.say(f"retry {revision.number}")
+        self.snapshots.before_retry(revision, retry.is_fresh)
+        if retry.is_fresh:
+            self.journal.forget_metrics()
+        has_failed_setup = self.record.run.spec.setup and "setup" not in self._done_steps
+        if retry.runs_setup or retry.is_fresh or has_failed_setup:
+            self.journal.phase = "setup"
+            self._done_steps.discard("setup")
+            self.workdir.unpack()  # `setup` expects the workdir as on a new machine
+        self.workdir.revise(revision)
+
+    def _hide_secrets(self) -> None:
+        self._hidden += self._decrypted(job_secrets.to_redact)  # with those that a retry has replaced
+        self.journal.hide(self._hidden)
+
+    def _run_steps(self, health: HealthCheck, rendezvous: Rendezvous | None) -> Result:
+        """Runs the steps that have not yet succeeded on this machine, and then the job."""
+        run, settings, offer = self.record.run, self.machine.settings(), self.request.offer
         secrets = self._decrypted(job_secrets.decrypt)
         self.snapshots.secrets = list(secrets.values())
-        rendezvous = self.peers.meet() if self.peers else None
         job_env = environment.variables(run, self.request, self.machine, secrets, rendezvous)
         job_env = health.variables | job_env
         if run.spec.recipe:
             job_env["DAYFLY_STOP_TIME"] = str(self.stops.work_ends_by_own_clock())
         *setup, job = environment.commands(run, self.machine, job_env, settings.reuse_packages, offer)
+        self.inbox.serve(job)
         self.stall.start(run.spec.limits.stall, health.chosen, self.peers, self._worked)
         if run.spec.bench.kind:
             self.bench = BenchRecorder(self.stops, self.journal, run.spec)
-        for command in setup:
+        for command in (one for one in setup if one.name not in self._done_steps):
             self.journal.phase = "setup"
             if self.bench and command.name == environment.PROBE:  # if it fails, only a figure is missing
                 self.bench.probe(functools.partial(self._execute, command))
             elif failure := self._failure(command, *self._execute(command), "setup_failed"):
                 return failure
+            self._done_steps.add(command.name)
         return self._run_job(job, run.spec, health)
 
     def _run_job(self, job: Command, spec: JobSpec, health: HealthCheck) -> Result:
         """Runs the job. If it fails on what was restored, runs it again from an older snapshot."""
         snapshots, first = self.snapshots, None
         snapshotter = snapshots.after_setup()
+        if self._retry:
+            job.accept_existing_folders()
+            if kept := [path.partition("/")[2] for path in snapshots.restorer.displaced]:
+                names = ", ".join(kept[:5])
+                self.journal.say(
+                    f"what the job did to {names} stays, in place of a new copy; --fresh discards it"
+                )
         while True:
             self._is_concluded = False
             if self.peers:
-                self.peers.start_together(snapshots.start.description)
+                self.peers.start_together("a retry" if self._retry else snapshots.start.description)
             if stop := self.stops.current():
                 snapshots.snapshotter = None
                 return self._stopped(stop, None)
@@ -167,7 +248,8 @@ class Attempt:
                 result, self._is_concluded = self.peers.conclude(result), True
             first = first or result
             # Our own code saves atomically, so a half-written checkpoint cannot be why it failed.
-            has_failed = result.reason == "job_failed" and not spec.runs_our_code
+            # After a retry the likely cause is the new code, and its user is waiting to hear of it.
+            has_failed = result.reason == "job_failed" and not (spec.runs_our_code or self._retry)
             if not snapshots.would_fall_back(has_failed):
                 return result
             failed_on = snapshots.start.description
@@ -203,7 +285,7 @@ class Attempt:
         return self._result("succeeded", None, 0, None)
 
     def _unless_stopped(self, action: Callable[[], T]) -> T | None:
-        task = _in_background(action)
+        task = in_background(action)
         while not wait([task], 0.05).done:
             if self.stops.current():
                 return None
@@ -213,7 +295,7 @@ class Attempt:
         """Stages the job's files. If the machine is unhealthy, stages nothing and returns the reason."""
         problem = health.disk_problem(self.record) or health.gpu_problem()
         if not (problem or self.stops.current()):
-            inputs.stage(self.record, self.machine, self.journal)
+            inputs.stage(self.record, self.machine, self.journal, self.workdir)
             self.snapshots.stage()
         return problem
 
@@ -244,83 +326,12 @@ class Attempt:
     def _recover(self, attempt_id: int) -> Result:
         self.journal.phase = "saving"
         node = self.request.recovers_node
-        task = _in_background(lambda: kept_volume.recover(attempt_id, node, self.machine, self.journal))
+        task = in_background(lambda: kept_volume.recover(attempt_id, node, self.machine, self.journal))
         while not wait([task], 0.05).done:
             if stop := self.stops.current():
                 return self._stopped(stop, None)
         task.result()
         return self._result("succeeded", None, None, None)
-
-    def _save(self, result: Result) -> None:
-        self.journal.can_resume = result.status == "interrupted" or not self.journal.holds_files
-        self.journal.phase = "saving"
-        record, request, machine = self.record, self.request, self.machine
-        retries, snapshotter = self.snapshots.retries, self.snapshots.snapshotter
-        uploader = Uploader(self.journal, retries, machine.root, request.attempt_id, request.node, self.nodes)
-        doubt = snapshotter.schedule.end_doubt if snapshotter else None
-        clock, timeouts = machine.clock, machine.timeouts
-        began = clock.monotonic()
-        can_keep = request.recovers is None and machine.can_be_kept()
-        hold = VolumeHold(machine)
-        if can_keep and not self.journal.can_resume:
-            hold.start()
-            if request.offer.market == "spot":  # a reclaim may cut the power, so the files go before the note
-                machine.run_guest("timeout 20 sync -f .")
-        if can_keep:
-            self.journal.read_metrics()
-            totals = {"metrics": self.journal.metrics, "sent_bytes": self.journal.sent_bytes}
-            totals["fetched_bytes"] = self.journal.fetched_bytes
-            result = result.model_copy(update=totals)
-            manifest = kept_volume.note_ending(record, request, machine, result, doubt)
-
-        def finishes(action: Callable[[], object]) -> bool:
-            task = _in_background(action)
-            while not wait([task], 0.2).done:
-                now = clock.monotonic()
-                has_timed_out = now - max(retries.failing_since or now, began) > timeouts.failing_upload
-                if self.stops.seconds_left() < _KEEP_SECONDS or (can_keep and has_timed_out):
-                    return False
-            if error := task.exception():
-                uploader.unreadable.append(repr(error))
-            return error is None
-
-        too_dear = self.budget.begin_saving() if self.budget else None
-        stored = not too_dear and finishes(lambda: self._store_files(uploader, result))
-        if stored and not uploader.unreadable and finishes(lambda: uploader.commit(result)):
-            hold.release()
-            return
-        if can_keep:
-            while not machine.run_guest("keep_volume"):
-                clock.sleep(1)
-            timeout = min(timeouts.list_unsaved, max(self.stops.seconds_left() - 2, 0.5))
-            wait([_in_background(lambda: kept_volume.list_unsaved(record, machine, manifest))], timeout)
-        why = uploader.unreadable[0] if uploader.unreadable else "the store failed, or time ran out"
-        detail = f"not all outputs were stored: {too_dear or why}"
-        failure = self._result("failed", "upload_failed", result.exit_code, detail)
-        failure = failure.model_copy(update={"keep_volume": can_keep})
-        wait([_in_background(lambda: uploader.commit(failure))], 10)
-
-    def _store_files(self, uploader: Uploader, result: Result) -> None:
-        snapshots, snapshotter = self.snapshots, self.snapshots.snapshotter
-
-        def snapshot(names: dict[str, str]) -> list[Entry]:
-            if snapshotter is None:
-                return []
-            others_continue, was_stopped = result.status == "succeeded", self.stops.current() is not None
-            snapshotter.flush(
-                names, others_continue=others_continue, failed=snapshots.has_failed, announce=was_stopped
-            )
-            return snapshotter.stored_as_artifacts()
-
-        if snapshotter:
-            uploader.is_foreign = snapshotter.schedule.changes.is_foreign
-            snapshots.restorer.put_back_outputs(snapshots.retries.until_done)
-        if snapshotter and snapshotter.schedule.torn:
-            snapshot({})
-            with contextlib.suppress(DayflyError):  # if this fails, the torn files are delivered
-                snapshotter.undo_torn_files()
-        uploader.store_outputs(self.machine.output, snapshot)
-        uploader.tree = snapshotter.addressable() if snapshotter and result.status != "interrupted" else None
 
     def _stopped(self, stop: Stop, code: int | None) -> Result:
         return self._result(stop.status, stop.reason, code, None if stop.status == "cancelled" else stop.why)
@@ -328,17 +339,3 @@ class Attempt:
     def _result(self, status: Ending, reason: Reason | None, code: int | None, detail: str | None) -> Result:
         detail = detail and self.journal.redactor.text(detail)
         return Result(status=status, reason=reason, exit_code=code, detail=detail, finished_at=formats.now())
-
-
-def _in_background(action: Callable[[], T]) -> Future[T]:
-    """Runs `action` on a daemon thread, which, unlike an executor's, can be abandoned."""
-    future: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(action())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future

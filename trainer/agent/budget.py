@@ -95,8 +95,9 @@ class Budget:
             self._end_by(balance.paid_seconds(usd))
             return None
         return (
-            f"${cost.usd(balance.left_usd)} is left of {self._name}, too little for {format_bytes(size)}; "
-            f"`dayfly recover` stores them for about ${cost.usd(usd)} and the price of its machine"
+            f"${cost.format_usd(cost.usd(balance.left_usd), 'down')} is left of {self._name}, "
+            f"too little for {format_bytes(size)}; `dayfly recover` stores them "
+            f"for about ${cost.format_usd(cost.usd(usd))} and the price of its machine"
         )
 
     def _allows_log(self, size: int) -> bool:

@@ -85,6 +85,8 @@ class Peers:
         with contextlib.suppress(DayflyError):
             self.publish(restored=restored, round=self.round, has_changes=False, has_saves=False)
         every = self._await(lambda one: one.restored is not None and one.round == self.round)
+        if not every:
+            self.stops.notice(Stop("failed", "job_failed", "another node has gone"))
         if len({one.restored for one in every}) > 1:
             self.stops.notice(Stop("interrupted", "machine_lost", "the nodes restored different snapshots"))
         self._have_met = True
@@ -96,13 +98,17 @@ class Peers:
             self.publish(ended_round=ended, would_fall_back=would, complaints=tuple(complaints))
         if not would:
             return False, []
-        with self._halting:
-            self.stops.withdraw(self._followed)
-            self.round, self._have_met = ended + 1, False
-            self._halt = self._own_halt = self._followed = None
+        self.begin_round(ended + 1)
         every = self._await(lambda one: one.ended_round == ended)
         agreed = bool(every) and all(one.would_fall_back for one in every)
         return agreed, [line for one in every for line in one.complaints]
+
+    def begin_round(self, number: int) -> None:
+        """Forgets what ended the job, which is to start again."""
+        with self._halting:
+            self.stops.withdraw(self._followed)
+            self.round, self._have_met = number, False
+            self._halt = self._own_halt = self._followed = None
 
     def _await(self, is_ready: Callable[[Presence], bool]) -> list[Presence]:
         say_at = self.clock.monotonic() + 10

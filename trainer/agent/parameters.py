@@ -57,6 +57,8 @@ class Timeouts:
     """For such a node's part of a snapshot."""
     peer_halt: float = 10
     """For the store to tell the other nodes that the job has ended. After that, saving matters more."""
+    watcher: float = 4
+    """For a launcher to see the result, before the machine posts news that a launcher would supersede."""
 
 
 @dataclass(frozen=True)

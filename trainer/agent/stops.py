@@ -87,6 +87,9 @@ class Stops:
     def end_at(self, moment: datetime, stop: Stop) -> None:
         self._cutoff = moment, stop
 
+    def forget_cutoff(self) -> None:
+        self._cutoff = None
+
     def current(self) -> Stop | None:
         if self.machine.got_sigterm():
             self.notice(RECLAIMED)

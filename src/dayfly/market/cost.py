@@ -2,7 +2,8 @@
 
 import bisect
 import math
-from decimal import ROUND_FLOOR, ROUND_HALF_UP, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Context, Decimal
+from typing import Literal
 
 from dayfly.market.offer import Offer
 
@@ -11,6 +12,9 @@ HOURS_A_MONTH = 730
 GB = 2**30
 MILLION = 10**6
 _STEP = Decimal("0.0001")
+_CENT = Decimal("0.01")
+Rounding = Literal["nearest", "up", "down"]
+_MODES = {"nearest": ROUND_HALF_UP, "up": ROUND_CEILING, "down": ROUND_FLOOR}
 
 
 def usd(amount: Decimal | int) -> Decimal:
@@ -25,6 +29,32 @@ def unit_usd(amount: Decimal) -> Decimal:
     """Rounds to four places like all money, or to three significant digits if the amount is very small."""
     places = max(4, 2 - amount.adjusted()) if amount else 4
     return amount.quantize(Decimal(10) ** -places, ROUND_HALF_UP, Context(prec=80))
+
+
+def format_usd(amount: Decimal, rounding: Rounding = "nearest", beside: Decimal | None = None) -> str:
+    """An amount for people to read, without the `$`: to the cent from $1 up, and as `unit_usd` below that.
+
+    Round an upper bound up and a lower bound down. `beside` is an amount that the text compares it with: if
+    cents could not tell the two apart, the further digits stay.
+    """
+    given = -int(amount.as_tuple().exponent)  # so 0.5 is 0.50, not 0.5000
+    places = max(2, min(given, max(4, 2 - amount.adjusted()) if amount else 4))
+    mode, context = _MODES[rounding], Context(prec=80)
+    shown = amount.quantize(Decimal(10) ** -places, mode, context)
+    is_close = beside is not None and 0 < abs(amount - beside) < 2 * _CENT
+    if abs(shown) >= 1 and not is_close:
+        shown = amount.quantize(_CENT, mode, context)
+    return f"{shown:,f}"
+
+
+def format_range(ends: tuple[Decimal, Decimal], between: str) -> str:
+    return f"{format_usd(ends[0], 'down')}{between}{format_usd(ends[1], 'up')}"
+
+
+def format_excess(amount: Decimal, limit: Decimal) -> tuple[str, str]:
+    """A price or a worst case, and the limit that it is over. They never look equal."""
+    amount, limit = usd(amount), usd(limit)
+    return format_usd(amount, "up", beside=limit), format_usd(limit, "up", beside=amount)
 
 
 def volume_rate(usd_gb_month: Decimal, size_gb: int) -> Decimal:

@@ -107,7 +107,10 @@ def _suggestion(text: str) -> str:
     for pattern in (r"(?P<count>[1-9][0-9]?)\s*x(?P<model>.+)", r"(?P<model>.+)x\s*(?P<count>[1-9][0-9]?)"):
         if (counted := re.fullmatch(pattern, text, re.IGNORECASE)) and (name := named(counted["model"])):
             return f"Did you mean `{name}:{counted['count']}`?"
-    return suggest(re.sub(r"(?i)^(nvidia|amd)[\s_-]*", "", text), [*GPUS, *_FAMILIES])
+    model = re.sub(r"(?i)^(nvidia|amd)[\s_-]*", "", text)
+    if re.search(r"\dO+\b", model, re.IGNORECASE) and (name := named(re.sub("[Oo]", "0", model))):
+        return f"Did you mean `{name}`?"
+    return suggest(model, [*GPUS, *_FAMILIES])
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Literal
 
-from dayfly.market.cost import usd
+from dayfly.market.cost import format_excess
 from dayfly.record.formats import End, MachineInfo, Reason
 from dayfly.record.nodes import gravest
 from dayfly.record.run_record import Attempt
@@ -205,6 +205,8 @@ def conclude(
     if attempt.end and not attempt.result:  # its create succeeded after the attempt was given up
         return attempt.end.model_copy(update=times)
     result, kept = attempt.result, observed is not None and observed.state == "kept"
+    if not (result or kept) and attempt.heartbeat and (held := attempt.heartbeat.held):
+        return End.model_validate(times | {"status": "failed", "reason": held.reason, "detail": held.detail})
     excess = observed and not kept and not cancelled and _price_excess(attempt, observed)
     if excess and (result is None or result.status == "interrupted"):
         return End.model_validate(
@@ -256,7 +258,8 @@ def _price_excess(attempt: Attempt, observed: MachineStatus) -> str | None:
     hourly = sum((request.offer.rates | (observed.rates or {})).values(), Decimal(0))
     if request.max_hourly_usd is None or hourly <= request.max_hourly_usd + _ROUNDING_USD:
         return None
-    return f"it costs ${usd(hourly)} an hour, and at most ${usd(request.max_hourly_usd)} was approved"
+    price, limit = format_excess(hourly, request.max_hourly_usd)
+    return f"it costs ${price} an hour, and at most ${limit} was approved"
 
 
 def _boot_overdue(attempt: Attempt, observed: MachineStatus, now: datetime) -> bool:

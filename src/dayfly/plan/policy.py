@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from dayfly.errors import UsageError, suggest
+from dayfly.errors import UsageError
 from dayfly.market import cost
 from dayfly.market.gpus import GpuRequest
 from dayfly.market.offer import Offer
@@ -13,6 +13,7 @@ from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.policy import Policy, Rules
 from dayfly.spec.text import KeyPath
 from dayfly.spec.units import format_duration
+from dayfly.typos import nearest
 
 Policies = Sequence[Policy]
 Found = Iterator[tuple[str, str, str, KeyPath]]  # the rule, the value, the hint and the spec's key
@@ -65,7 +66,7 @@ def of_spec(policies: Policies, spec: JobSpec) -> list[Breach]:
             yield "max_duration", value, "Set a shorter limits.duration.", ("limits", "duration")
         for tag in rules.require_tags or ():
             if not spec.tags.get(tag, "").strip():
-                is_near = tag not in spec.tags and suggest(tag, spec.tags).startswith("Did")
+                is_near = tag not in spec.tags and nearest(tag, spec.tags)
                 hint = f"Add `tags: {{{tag}: ...}}`{', spelt just so' if is_near else ''}."
                 yield "require_tags", f"the tag `{tag}` has no value", hint, ("tags",)
 
@@ -111,7 +112,7 @@ def of_offer(policies: Policies, offer: Offer, rented: bool = True) -> list[Brea
         if offer.gpu and not _allows_gpu(rules, offer.gpu, offer.gpu_count):
             yield "gpus", f"the offer is {offer}", "No allowed GPU fits: try another `provider`.", ("gpu",)
         if rules.max_price is not None and offer.hourly_usd > rules.max_price:
-            value = f"{offer} costs ${cost.usd(offer.hourly_usd)} an hour"
+            value = f"{offer} costs ${cost.format_excess(offer.hourly_usd, rules.max_price)[0]} an hour"
             yield "max_price", value, "Ask for a cheaper `gpu` or `market`, or a smaller `disk`.", ("gpu",)
         if rules.require_self_teardown and not offer.ends_itself:
             hint = f"Give it a DAYFLY_MACHINE_* credential: `dayfly check {offer.provider}` says which."
@@ -126,7 +127,7 @@ def of_cost(policies: Policies, spec: JobSpec, offers: Sequence[Offer]) -> list[
     if spec.limits.budget is not None:
         return []
     worst = worst_case(spec, offers, policies)
-    value = f"with no limits.budget the worst case is ${worst}"
+    value = f"with no limits.budget the worst case is ${cost.format_usd(worst, 'up')}"
     hint = "Set limits.budget, or a shorter limits.duration."
     return of_total(policies, worst, value, hint, ("limits", "budget"))
 

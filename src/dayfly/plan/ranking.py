@@ -109,8 +109,8 @@ def costly_spot(offers: Sequence[Offer], others: Iterable[Offer]) -> list[str]:
         return []
     return [
         f"{'this spot offer' if one == offers[0] else 'a spot fallback'} costs more than on-demand: "
-        f"{one} costs ${cost.usd(one.hourly_usd)} an hour, "
-        f"and {best} ${cost.usd(best.hourly_usd)}"
+        f"{one} costs ${cost.format_usd(cost.usd(one.hourly_usd), beside=best.hourly_usd)} an hour, "
+        f"and {best} ${cost.format_usd(cost.usd(best.hourly_usd), beside=one.hourly_usd)}"
         for one in offers
         if one.market == "spot" and one.hourly_usd > best.hourly_usd
     ][:1]

@@ -15,8 +15,8 @@ from dayfly.plan.bounds import bounded, shortest
 from dayfly.plan.decide import Nothing, after_ends, charges_of, costliest, priced
 from dayfly.plan.total_cost import cost_of
 from dayfly.plan.usage import gpu_use, usage_of
-from dayfly.record import artifacts
-from dayfly.record.formats import AttemptLine, End, Leftover, PassedOver, Receipt, Seen, Usage
+from dayfly.record import artifacts, revisions
+from dayfly.record.formats import AttemptLine, End, Held, Leftover, PassedOver, Receipt, Seen, Usage
 from dayfly.record.run_record import Attempt, RunRecord, RunState
 from dayfly.record.snapshots import index
 
@@ -64,12 +64,14 @@ def receipt_of(
         keeping = (one for one in last.nodes or [last] if one.result and one.result.keep_volume)
         leftovers = [kept_volume(one, one.request.name) for one in keeping]
     latest = (last.result or last.heartbeat) if last else None
-    verdict = _verdict(state, now)
+    held = _held(last) if last else None
+    verdict = Nothing("held", held.reason, held.detail) if held else _verdict(state, now)
+    outcome = held or (last.result if last else None)
     return Receipt(
         run_id=run.run_id,
         status=verdict.status,
         reason=verdict.reason,
-        exit_code=last.result.exit_code if last and last.result else None,
+        exit_code=outcome.exit_code if outcome else None,
         attempts=tuple(lines),
         cost=cost_of(run.offers, run.spec, run.policies, current, spent).model_copy(update=_range_of(ends)),
         artifacts=artifacts.listed(record, artifacts.in_results(state.attempts)),
@@ -83,6 +85,9 @@ def receipt_of(
         passed_over=_passed_over(state),
         usage=tuple(usage),
         gpus=gpu_use(state.attempts),
+        held_until=held.until if held else None,
+        launched_by=run.launched_by,
+        git=run.git,
     )
 
 
@@ -93,6 +98,8 @@ def full_receipt(
     if not (receipt.attempts or state.run.resumed_from):
         return receipt
     more: dict[str, object] = {}
+    with contextlib.suppress(RecordError):
+        more["git"] = revisions.latest(record).git
     with contextlib.suppress(RecordError):  # what a machine wrote must never block its teardown
         kept = index.read(record)
         more["snapshots"] = tuple(one.line for one in kept.snapshots)
@@ -139,7 +146,7 @@ def exit_code(receipt: Receipt) -> int:
     """What a command that followed this run exits with."""
     if receipt.leftovers:
         return 5
-    if receipt.status != "failed":
+    if receipt.status not in ("failed", "held"):
         return {"cancelled": 130, "interrupted": 1}.get(receipt.status, 0)
     limits = ("max_run_duration_reached", "budget_exceeded", "gpu_idle", "stalled")
     # The other two fail a run only when limits.attempts is used up.
@@ -179,6 +186,10 @@ def _end_so_far(attempt: Attempt, now: datetime) -> End:
         until = min(now, request.deadline) if request.offer.ends_itself else now
         end = end.model_copy(update={"ended_at": until, "removed_at": until})
     return bounded(attempt, end, Seen(gone_by=now), now)
+
+
+def _held(last: Attempt) -> Held | None:
+    return last.heartbeat.held if last.heartbeat and not (last.end or last.result) else None
 
 
 def _verdict(state: RunState, now: datetime) -> Nothing:

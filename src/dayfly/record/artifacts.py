@@ -13,6 +13,7 @@ from dayfly.record.fetch import Download
 from dayfly.record.files import Progress
 from dayfly.record.formats import Artifact, File, Tree
 from dayfly.record.run_record import Attempt, RunRecord, RunState, attempt_key
+from dayfly.record.selection import Selection
 from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import Index, Snapshot
 from dayfly.record.snapshots.trees import CHECKPOINTS, OUTPUT, WORK, Entry, Part
@@ -27,7 +28,7 @@ def in_results(attempts: Sequence[Attempt]) -> list[Entry]:
     return _overlaid([_stored_as(attempt_id, file) for file in listed] for attempt_id, listed in layers)
 
 
-def of_run(record: RunRecord, state: RunState, kept: Index) -> list[Entry]:
+def of_run(record: RunRecord, state: RunState, kept: Index, with_checkpoints: bool = False) -> list[Entry]:
     """The run's artifacts. If the last attempt did not store its final files, the newest snapshot is used."""
     if state.run.format == 1:
         return in_results(state.attempts)
@@ -41,12 +42,13 @@ def of_run(record: RunRecord, state: RunState, kept: Index) -> list[Entry]:
     unstored = {node: entries for node, entries in read.items() if node not in final}
     outputs = _overlaid([in_results(later), _outputs(unstored, state.run.spec.nodes)])
     has_succeeded = any(one.result and one.result.status == "succeeded" for one in state.attempts[-1:])
-    return _with_other_areas(outputs, read, not outputs and (has_succeeded or bool(kept.snapshots)))
+    in_their_place = not outputs and (has_succeeded or bool(kept.snapshots))
+    return _with_other_areas(outputs, read, with_checkpoints or in_their_place)
 
 
-def delivered(record: RunRecord, state: RunState, kept: Index) -> list[Entry]:
+def delivered(record: RunRecord, state: RunState, kept: Index, with_checkpoints: bool = False) -> list[Entry]:
     """What a user gets: the run's artifacts, and any others that its receipt still lists."""
-    return _overlaid([of_run(record, state, kept), _on_receipt(record)])
+    return _overlaid([of_run(record, state, kept, with_checkpoints), _on_receipt(record)])
 
 
 def without_links(entries: Iterable[Entry]) -> list[Entry]:
@@ -98,30 +100,34 @@ def download(
     checkpoints: bool = False,
     snapshot: int | None = None,
     overwrite: bool = False,
+    only: Selection | None = None,
 ) -> tuple[Download, list[str]]:
     """Fetches the artifacts, or the checkpoints that a next attempt would get. Notes name what it skips."""
     new_download = functools.partial(Download, record, folder, progress, overwrite)
+    choose = only.of if only else list
     while True:
         kept = index.read(record)
         try:
             if snapshot is not None:
                 entries = (checkpoints_of if checkpoints else of_snapshot)(record, kept.numbered(snapshot))
             elif checkpoints:
-                return _first_intact(record, kept, new_download)
+                return _first_intact(record, kept, new_download, choose)
             else:
-                entries = delivered(record, record.state(), kept)
-            return new_download().fetch(entries), []
+                entries = delivered(record, record.state(), kept, bool(only and only.patterns))
+            return new_download().fetch(choose(entries)), []
         except RecordError:
             if index.read(record) == kept:  # otherwise a running job has just pruned the snapshot
                 raise
 
 
-def _first_intact(record: RunRecord, kept: Index, new: Callable[[], Download]) -> tuple[Download, list[str]]:
+def _first_intact(
+    record: RunRecord, kept: Index, new: Callable[[], Download], choose: Callable[[list[Entry]], list[Entry]]
+) -> tuple[Download, list[str]]:
     """Fetches the best snapshot that is not damaged. Files of two snapshots are never mixed."""
     notes: list[str] = []
     for one in kept.best_first:
         try:
-            return new().fetch_all_or_nothing(checkpoints_of(record, one)), notes
+            return new().fetch_all_or_nothing(choose(checkpoints_of(record, one))), notes
         except RecordError as error:
             if index.read(record) != kept:
                 raise

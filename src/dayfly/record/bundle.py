@@ -21,7 +21,8 @@ from dayfly.spec.units import format_bytes
 MAX_BYTES = 500 * 2**20
 MAX_FILES = 100_000
 _SHIPPED = (".py", ".ptx", ".sh", ".txt", ".j2")
-_ADVICE = "List what the job does not need in .dayflyignore, and pass large data as `inputs`."
+ADVICE = "List what the job does not need in .dayflyignore, and pass large data as `inputs`."
+_ADVICE = f"{ADVICE} `dayfly preview --files` shows the sizes."
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Bundle:
     files: dict[str, Path]
     bytes: int
     masked: "Mapping[Path, builtins.bytes]" = field(default_factory=dict, kw_only=True)  # sent in their place
+    left_out: Mapping[Path, str] = field(default_factory=dict, kw_only=True)  # files and folders, and why
+    is_listed: bool = field(default=True, kw_only=True)  # False if its files are unknown
 
     @functools.cached_property
     def digest(self) -> str:
@@ -54,25 +57,32 @@ class Bundle:
 
 
 def of_workdir(
-    root: Path, without: Collection[Path] = (), needed: Iterable[Path] = (), screen: Screen | None = None
+    root: Path,
+    without: Collection[Path] = (),
+    needed: Iterable[Path] = (),
+    screen: Screen | None = None,
+    has_limits: bool = True,
 ) -> Bundle:
     """What to upload. `needed` files go in even if they are ignored."""
     rules, screen = IgnoreRules(root), screen or Screen()
     files: dict[str, Path] = {}
+    ignored: dict[Path, str] = {}
     total = 0
 
     def add(name: str, path: Path) -> None:
         nonlocal total
         total += 0 if name in files else path.stat().st_size
         files[name] = path
-        if len(files) > MAX_FILES:
+        if has_limits and len(files) > MAX_FILES:
             raise UsageError(f"the workdir is over the limit of {MAX_FILES:,} files", _ADVICE, str(root))
-        if total > MAX_BYTES:
+        if has_limits and total > MAX_BYTES:
             what = f"the workdir exceeds the limit of {format_bytes(MAX_BYTES)} at {name}"
             raise UsageError(what, _ADVICE, str(root))
 
     def skip(path: Path, is_folder: bool) -> bool:
-        return path in without or rules.ignore(path, is_folder)
+        if (reason := "" if path in without else rules.reason(path, is_folder)) is not None:
+            ignored[path] = reason
+        return reason is not None
 
     try:
         for name, path in screen.walk(root, "", rules, skip):
@@ -87,7 +97,10 @@ def of_workdir(
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}", _ADVICE, error.filename) from None
     screen.left_out -= files.keys()
-    return Bundle(files, total, masked=screen.masked)
+    sent = set(files.values())
+    # The reason is empty for what the caller left out.
+    left_out = {path: why for path, why in (ignored | screen.reasons).items() if path not in sent}
+    return Bundle(files, total, masked=screen.masked, left_out=left_out)
 
 
 def of_dayfly() -> Bundle:

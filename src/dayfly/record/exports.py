@@ -44,7 +44,7 @@ class _Object(NamedTuple):
 
 def locate(record: RunRecord, path: str) -> Located:
     """`path` is an artifact, a folder of them, or `.` for all. This only reads."""
-    name, entries = _chosen(record, path)
+    name, entries = chosen(record, path)
     if key := _stored_at(record, name, entries):
         return Located(record.store.url(key), needs_export=False)
     _check_names(record, entries)
@@ -53,7 +53,7 @@ def locate(record: RunRecord, path: str) -> Located:
 
 def export(record: RunRecord, path: str) -> None:
     """Makes the URL from `locate` hold these files and no others. It is safe to repeat and to interrupt."""
-    name, entries = _chosen(record, path)
+    name, entries = chosen(record, path)
     if _stored_at(record, name, entries):
         return
     _check_names(record, entries)
@@ -127,7 +127,7 @@ def _upload(store: Store, key: str, pieces: Iterator[memoryview], size: int) -> 
         files.store_pieces(store, key, read(), size)
 
 
-def _chosen(record: RunRecord, path: str) -> tuple[str, list[Entry]]:
+def chosen(record: RunRecord, path: str) -> tuple[str, list[Entry]]:
     """The path in its plain form, which is empty for `.`, and its files."""
     state, name = record.state(), PurePosixPath(path).as_posix()
     every = artifacts.without_links(artifacts.delivered(record, state, index.read(record)))
@@ -138,14 +138,19 @@ def _chosen(record: RunRecord, path: str) -> tuple[str, list[Entry]]:
     return "" if name == "." else name, found
 
 
-def _why_missing(record: RunRecord, state: RunState) -> str:
+def ending(record: RunRecord, state: RunState) -> str | None:
+    """Its status, with the reason. None if it has not ended."""
     last = state.attempts[-1] if state.attempts else None
-    ending = record.final_receipt() or ((last.result or last.end) if last else None)
-    if ending is None or ending.status not in FINAL:
+    found = record.final_receipt() or ((last.result or last.end) if last else None)
+    if found is None or found.status not in FINAL:
+        return None
+    return f"{found.status} ({found.reason})" if found.reason else found.status
+
+
+def _why_missing(record: RunRecord, state: RunState) -> str:
+    if (status := ending(record, state)) is None:
         return ", and has not ended"
-    if ending.status == "succeeded":
-        return ""
-    return f", and ended as {ending.status}" + (f" ({ending.reason})" if ending.reason else "")
+    return "" if status == "succeeded" else f", and ended as {status}"
 
 
 def _nearest(name: str, entries: Sequence[Entry]) -> str:

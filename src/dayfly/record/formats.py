@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -12,9 +12,12 @@ from dayfly.market.cost import HOUR, usd
 from dayfly.market.offer import Market, Offer
 from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.policy import Policy
+from dayfly.spec.source import Source
 
 FORMAT = 2  # format 1 had checkpoints in place of snapshots
-Status = Literal["queued", "provisioning", "running", "interrupted", "succeeded", "failed", "cancelled"]
+Status = Literal[
+    "queued", "provisioning", "running", "held", "interrupted", "succeeded", "failed", "cancelled"
+]
 FINAL = ("succeeded", "failed", "cancelled")
 Reason = Literal[
     "job_failed",
@@ -37,6 +40,8 @@ Size = Annotated[int, Field(ge=0, lt=2**53)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 AttemptId = Annotated[Size, Field(alias="slot")]  # the N of `attempts/N/`
 Rank = Annotated[int, Field(ge=0, exclude_if=lambda node: node == 0)]
+T = TypeVar("T")
+IfKnown = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 
 def now() -> datetime:
@@ -85,6 +90,18 @@ class Owner(Stored):
     passphrase_file: str | None = None
 
 
+class Git(Stored):
+    commit: str
+    dirty: bool  # what was uploaded differs from that commit
+
+
+class EnvFiles(Stored):
+    """The files of --env-file, so that they can be read again."""
+
+    paths: tuple[str, ...]
+    names: tuple[str, ...]  # of the variables in `env` that have their values from them
+
+
 class FrozenRun(Stored):
     format: int = FORMAT
     run_id: str
@@ -99,6 +116,12 @@ class FrozenRun(Stored):
     origin: str | None = None  # the first record in that chain of resumes, which names the job's folders
     policies: tuple[Policy, ...] = ()  # as they stood at the launch; every offer has passed them
     allow_unattended: bool = False  # its user has allowed machines that cannot end their own bills
+    source: IfKnown[Source] = None  # None if the job was not read from a file
+    env_files: IfKnown[EnvFiles] = None
+    git: IfKnown[Git] = None
+    code_time: IfKnown[AwareDatetime] = None  # when an earlier run uploaded this code
+    newer_files: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)  # all but these
+    launched_by: IfKnown[str] = None
 
 
 class Input(Stored):
@@ -198,6 +221,16 @@ class Activity(Stored):
     gpus: GpuUse | None = None
 
 
+class Held(Stored):
+    """How the job failed on a machine that is waiting for a retry."""
+
+    until: AwareDatetime
+    reason: Reason
+    detail: str | None
+    exit_code: int | None
+    revision: Size = 0  # how many retries the run has had
+
+
 class Heartbeat(Stored):
     at: AwareDatetime
     phase: Literal["staging", "setup", "running", "saving"]
@@ -208,6 +241,7 @@ class Heartbeat(Stored):
     activity: Activity | None = None
     holds_files: bool = False  # its job has begun, and may have written what no snapshot has
     can_resume: bool = False  # it is saving, but its job has not ended: another machine can continue it
+    held: IfKnown[Held] = None
 
 
 class Result(Stored):
@@ -366,6 +400,9 @@ class Receipt(Stored):
     stored_bytes: Sizes | None = None  # measured when the run ends
     gpus: GpuUse | None = None
     snapshots: tuple[SnapshotLine, ...] = ()
+    held_until: AwareDatetime | None = None
+    launched_by: str | None = None
+    git: Git | None = None
 
     @property
     def cost_range(self) -> tuple[Decimal, Decimal] | None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from dayfly.errors import UsageError
 from dayfly.record import files, job_secrets
 from dayfly.record.connect import Access
+from dayfly.record.copies import InputFolder
+from dayfly.record.fetch import Download
 from dayfly.record.files import Progress
 from dayfly.record.formats import File, Input, Inputs
 from dayfly.record.ignore_rules import IgnoreRules
@@ -21,6 +23,10 @@ MAX_FILES = 100_000
 
 def list_files(name: str, source: Location, screen: Screen | None = None) -> Input:
     """The names and sizes of an input's files, without the credentials in a folder on this computer."""
+    if source.scheme == "run":
+        from dayfly.record import run_inputs  # it needs packages that a machine does not have
+
+        return run_inputs.listed(name, source)
     if source.scheme == "file":
         root = Path(source.url)
         single = root.is_file()
@@ -75,6 +81,10 @@ def local_files(item: Input) -> dict[str, Path]:
 
 def upload(record: RunRecord, listed: tuple[Input, ...], progress: Progress) -> None:
     def stored(item: Input) -> Input:
+        if item.source and item.source.scheme == "run":
+            from dayfly.record import run_inputs
+
+            run_inputs.copy(item, record, progress)
         sources = local_files(item)
         if not sources:
             return item
@@ -93,9 +103,14 @@ def upload(record: RunRecord, listed: tuple[Input, ...], progress: Progress) -> 
 def stage(record: RunRecord, folder: Path, progress: Progress, secrets_key: str = "") -> None:
     manifest = record.read(INPUTS, Inputs)
     for item in manifest.inputs if manifest else ():
+        place = folder if item.single else folder / item.name
+        if item.source and item.source.scheme == "run":
+            stored = InputFolder(record, item.name)
+            Download(stored, place, progress, overwrite=True).fetch(stored.entries())
+            continue
         keys = job_secrets.input_keys(record, secrets_key) if item.source and item.source.credentials else {}
         store = store_of(item.name, item.source, keys, record.store.access) if item.source else record.store
-        _stage_one(record, store, item, folder if item.single else folder / item.name, progress)
+        _stage_one(record, store, item, place, progress)
 
 
 def store_of(name: str, source: Location, env: Mapping[str, str], access: Access | None = None) -> Store:

@@ -1,4 +1,4 @@
-"""A job's secrets and its inputs' keys, encrypted in the record. The machine's startup script has the key."""
+"""A job's secrets, inputs' keys and webhook, encrypted in the record. The startup script has the key."""
 
 import hashlib
 import json
@@ -42,38 +42,60 @@ def _prefix(record: RunRecord) -> str:
 
 
 def encrypt(record: RunRecord, values: Mapping[str, str]) -> str:
-    """Stores the values and the inputs' credentials under a new encryption key, which it returns."""
+    """Stores the values and the agent's own secrets under a new encryption key, which it returns."""
     from cryptography.fernet import Fernet
 
-    key, values = Fernet.generate_key(), {**values, **from_environment(record.run.spec.input_variables)}
+    others = [name for name in record.run.spec.agent_variables if name not in values]
+    key, values = Fernet.generate_key(), {**values, **from_environment(others)}
     if values:
         record.store.put(record.key(SECRETS), Fernet(key).encrypt(json.dumps(values).encode()))
     return key.decode()
 
 
+def update(record: RunRecord, key: str, values: Mapping[str, str]) -> None:
+    """Adds secrets, or gives them new values. An old value is kept too, since a file may still hold it."""
+    from cryptography.fernet import Fernet
+
+    if values:
+        old = every(record, key)
+        old |= {f"{name} {len(old)}": old[name] for name in values.keys() & old.keys()}
+        record.store.put(record.key(SECRETS), Fernet(key).encrypt(json.dumps({**old, **values}).encode()))
+
+
 def decrypt(record: RunRecord, key: str) -> dict[str, str]:
     """The secrets that the job may see."""
-    return _decrypted(record, key, record.run.spec.secrets)
+    return stored(record, key, record.run.spec.secrets)
 
 
 def input_keys(record: RunRecord, key: str) -> dict[str, str]:
-    return _decrypted(record, key, record.run.spec.input_variables)
+    return stored(record, key, record.run.spec.input_variables)
+
+
+def webhook(record: RunRecord, key: str) -> str | None:
+    name = record.run.spec.notify
+    return _opened(record, key).get(name) if name else None
 
 
 def to_redact(record: RunRecord, key: str) -> list[str]:
-    """The job's secrets, its inputs' keys, and the credentials that are typed in its scripts."""
+    """The job's secrets, its inputs' keys, its webhook, and the credentials that are typed in its scripts."""
     spec = record.run.spec
     typed = credentials_in_script(f"{spec.setup or ''}\n{spec.run or ''}")
-    return [*_decrypted(record, key, (*spec.secrets, *spec.input_variables)).values(), *typed]
+    return [*stored(record, key, (*spec.secrets, *spec.agent_variables)).values(), *typed]
 
 
-def _decrypted(record: RunRecord, key: str, names: tuple[str, ...]) -> dict[str, str]:
-    if not names:
-        return {}
+def stored(record: RunRecord, key: str, names: tuple[str, ...]) -> dict[str, str]:
+    return {name: value for name, value in _opened(record, key).items() if name in names} if names else {}
+
+
+def every(record: RunRecord, key: str) -> dict[str, str]:
+    return _opened(record, key) if record.has(SECRETS) else {}
+
+
+def _opened(record: RunRecord, key: str) -> dict[str, str]:
     from cryptography.fernet import Fernet, InvalidToken
 
     try:
         values: dict[str, str] = json.loads(Fernet(key).decrypt(record.store.get(record.key(SECRETS)) or b""))
     except InvalidToken:
         raise RecordError("the job's secrets are gone, or were encrypted with another key") from None
-    return {name: value for name, value in values.items() if name in names}
+    return values

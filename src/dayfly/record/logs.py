@@ -17,6 +17,12 @@ class LogReader:
         self._seen: collections.Counter[tuple[int, int]] = collections.Counter()
         self._in_line: int | None = None  # the node whose last chunk stopped in mid-line
 
+    def skip(self, attempt_id: int) -> None:
+        """Passes over what this attempt has logged so far."""
+        for node in range(self.record.run.spec.nodes):
+            chunks = self.record.store.objects(self.record.key(attempt_key(attempt_id, "logs", node)))
+            self._seen[attempt_id, node] = sum(meta["path"].endswith(".log") for meta in chunks)
+
     def new(self, attempt_id: int) -> Iterator[bytes]:
         """The chunks of this attempt that have not been returned yet."""
         record, is_more = self.record, True

@@ -1,12 +1,15 @@
-"""Unfinished multipart uploads. Their parts bill, and obstore can neither list nor abort them."""
+"""What obstore cannot do with multipart uploads: list and abort unfinished ones, which bill, and copy."""
 
+import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import httpx
 
@@ -16,6 +19,7 @@ from dayfly.retry import retry
 from dayfly.spec.model import Location
 
 _PAUSES = (0.2, 1)
+COPY_PART_BYTES = 2**30
 
 
 class _TransientError(StoreError):
@@ -54,6 +58,57 @@ class Uploads:
     def abort(self, upload: Upload) -> None:
         self._call("DELETE", f"/{quote(self._root + upload.key)}", {"uploadId": upload.id})
 
+    def copy(self, source: str, target: str, size: int) -> None:
+        """Within S3, for an object that is too large for one request."""
+        path, key = f"/{quote(self._root + target)}", self._location.kms_key
+        sse = {
+            "x-amz-server-side-encryption": "aws:kms",
+            "x-amz-server-side-encryption-aws-kms-key-id": key or "",
+        }
+        upload = Upload(
+            target,
+            self._answer("UploadId", "POST", path, {"uploads": ""}, sse if key else {}),
+            datetime.now(UTC),
+        )
+
+        def part(start: int) -> str:
+            number = start // COPY_PART_BYTES + 1
+            headers = {
+                "x-amz-copy-source": quote(f"/{self._location.bucket}/{self._root}{source}"),
+                "x-amz-copy-source-range": f"bytes={start}-{min(start + COPY_PART_BYTES, size) - 1}",
+            }
+            tag = self._answer(
+                "ETag", "PUT", path, {"partNumber": str(number), "uploadId": upload.id}, headers
+            )
+            return f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(tag)}</ETag></Part>"
+
+        try:
+            with ThreadPoolExecutor(8) as pool:
+                parts = "".join(pool.map(part, range(0, size, COPY_PART_BYTES)))
+            body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
+            self._answer("ETag", "POST", path, {"uploadId": upload.id}, {}, body)
+        except BaseException:
+            with contextlib.suppress(StoreError):
+                self.abort(upload)
+            raise
+
+    def _answer(
+        self,
+        tag: str,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        headers: Mapping[str, str],
+        body: bytes = b"",
+    ) -> str:
+        """S3 can report an error in an answer of status 200."""
+        with contextlib.suppress(ElementTree.ParseError):
+            if found := ElementTree.fromstring(self._call(method, path, query, headers, body)).findtext(
+                f"{{*}}{tag}"
+            ):
+                return found
+        raise StoreError(f"cannot copy within {self._location.url}: the answer has no {tag}")
+
     def _listed(self, asked: str, wanted: str) -> Iterator[Upload]:
         query = {"uploads": ""} | ({"prefix": asked} if asked else {})
         while True:
@@ -74,14 +129,17 @@ class Uploads:
                 return
             query = following
 
-    def _call(self, method: str, path: str, query: dict[str, str]) -> bytes:
+    def _call(
+        self, method: str, path: str, query: dict[str, str], more: Mapping[str, str] = {}, body: bytes = b""
+    ) -> bytes:
         url = f"{self._bucket}{path}?{urlencode(sorted(query.items()), quote_via=quote)}"
-        verb = "list the" if method == "GET" else "abort"
+        verb, seconds = {"GET": ("list the", 30), "DELETE": ("abort", 30)}.get(method, ("copy into", 600))
         failure = f"cannot {verb} unfinished uploads in {self._location.url}"
 
         def send() -> bytes:
             try:
-                answer = httpx.request(method, url, headers=self._headers(method, url), timeout=30)
+                headers = self._headers(method, url, more, body)
+                answer = httpx.request(method, url, headers=headers, content=body or None, timeout=seconds)
             except Exception as error:  # a login can fail in its library's own way
                 raise _TransientError(f"{failure}: {error}") from None
             if answer.is_success or (method == "DELETE" and answer.status_code == 404):
@@ -91,12 +149,12 @@ class Uploads:
 
         return retry(send, _TransientError, _PAUSES)
 
-    def _headers(self, method: str, url: str) -> dict[str, str]:
+    def _headers(self, method: str, url: str, more: Mapping[str, str], body: bytes) -> dict[str, str]:
         login = self._login()
         if self._location.scheme == "gs":
             return {"authorization": f"Bearer {login['token']}"}
-        headers = {"x-amz-content-sha256": hashlib.sha256().hexdigest()}
+        headers = {**more, "x-amz-content-sha256": hashlib.sha256(body).hexdigest()}
         if login["token"]:
             headers["x-amz-security-token"] = login["token"]
         keys = {"id": login["access_key_id"], "secret": login["secret_access_key"]}
-        return sigv4(method, url, headers, b"", keys, self._region, "s3")
+        return sigv4(method, url, headers, body, keys, self._region, "s3")

@@ -91,7 +91,10 @@ def heartbeat_of(beats: Sequence[Heartbeat | None]) -> Heartbeat | None:
         "metrics": {name: value for beat in reversed(found) for name, value in beat.metrics.items()},
         "moved_bytes": sum(beat.moved_bytes for beat in found),
     }
-    return found[0].model_copy(update=combined)
+    holds = [beat.held for beat in found if beat.held]
+    is_held = len(holds) == len(beats) and len({held.revision for held in holds}) == 1
+    held = min(holds, key=lambda held: held.until) if is_held else None
+    return found[0].model_copy(update=combined | {"held": held})
 
 
 def _result_from(end: End) -> Result:

@@ -1,5 +1,6 @@
 """Hides secrets in a stream, however they are spelled, and even if one is split between two chunks."""
 
+import copy
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -32,6 +33,11 @@ class Redactor:
         self._singles = [item for item in self._secrets.items() if len(item[0]) == 1]
         self._candidates = _candidates(self._secrets) if self._secrets else None
         self._held = b""
+
+    def for_new_stream(self) -> "Redactor":
+        other = copy.copy(self)
+        other._held = b""
+        return other
 
     def feed(self, data: bytes) -> bytes:
         """Returns what is safe to pass on. Last bytes that may be the start of a secret are held back."""

@@ -130,6 +130,11 @@ class RunRecord:
             raise UsageError(f"there is no run at {self.url}", "`dayfly ls` lists the runs.")
         return self._run
 
+    @run.setter
+    def run(self, revised: FrozenRun) -> None:
+        """For the agent, which goes by the latest retry."""
+        self._run = revised
+
     def final_receipt(self) -> Receipt | None:
         return self.read(RECEIPT, Receipt)
 

@@ -112,12 +112,14 @@ class Store:
     def copy(self, source: str, target: str) -> None:
         """Copies within the store if it can do that, and otherwise through this computer."""
         size = self._size(source)
-        if size <= _MAX_COPY_BYTES or self.location.scheme == "file":
-            with contextlib.suppress(StoreError), self._errors("write", target):
+        with contextlib.suppress(StoreError), self._errors("write", target):
+            if size > _MAX_COPY_BYTES and self.location.scheme == "s3" and (uploads := self._uploads()):
+                uploads.copy(source, target, size)
+            else:
                 self._open().copy(source, target)
-                if (copied := self.head(target)) and copied["size"] == size:  # S3 can fail with a 200
-                    return
-        self.write(target, map(bytes, self._parts(source, size)), size)
+            if (copied := self.head(target)) and copied["size"] == size:  # S3 can fail with a 200
+                return
+        self.write(target, map(bytes, self.between(source, 0, size)), size)
 
     def write(self, key: str, pieces: Iterator[bytes], size: int) -> str | None:
         """An object of any size. Returns the store's ETag."""
@@ -150,23 +152,26 @@ class Store:
     def stream(self, key: str, is_small: bool = False) -> Iterator[memoryview]:
         """An object of any size, in order, with a few parts read ahead. A small one takes one request."""
         if not is_small:
-            yield from self._parts(key, self._size(key))
+            yield from self.between(key, 0, self._size(key))
         elif (data := self.get(key)) is not None:
             yield memoryview(data)
         else:
             raise self._missing(key)
 
-    def _parts(self, key: str, size: int) -> Iterator[memoryview]:
-        """Reads on other threads, so that a put can consume the parts: obstore panics if re-entered."""
+    def between(self, key: str, first: int, end: int) -> Iterator[memoryview]:
+        """A range of an object, in parts.
+
+        It reads on other threads, so that a put can consume the parts: obstore panics if re-entered.
+        """
 
         def part(start: int) -> memoryview:
             with self._errors("read", key):
                 reader = self._volume or self._open()
-                return memoryview(reader.get_range(key, start=start, end=min(start + PART_BYTES, size)))
+                return memoryview(reader.get_range(key, start=start, end=min(start + PART_BYTES, end)))
 
         with ThreadPoolExecutor(_PARTS_IN_FLIGHT) as pool:
             ahead: collections.deque[Future[memoryview]] = collections.deque()
-            for start in range(0, size, PART_BYTES):
+            for start in range(first, end, PART_BYTES):
                 ahead.append(pool.submit(part, start))
                 if len(ahead) == _PARTS_IN_FLIGHT:
                     yield ahead.popleft().result()

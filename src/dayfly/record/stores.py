@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from dayfly.errors import DayflyError, StoreError, UsageError, suggest
+from dayfly.errors import DayflyError, StoreError, UsageError
 from dayfly.home import home, write_private
 from dayfly.record import launches, run_ids
 from dayfly.record.connect import volume_region
@@ -13,6 +13,7 @@ from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
 from dayfly.spec.load import location as parse_location
 from dayfly.spec.model import Location
+from dayfly.typos import nearest
 
 
 class NoSuchRunError(UsageError):
@@ -35,7 +36,9 @@ def configured(flag: str | None = None) -> Location | None:
     """The storage that the user chose for this command, if any."""
     for origin, text in (("--storage", flag), ("DAYFLY_STORAGE", os.environ.get("DAYFLY_STORAGE"))):
         if text:
-            return parse_location(text, origin)
+            if (chosen := parse_location(text, origin)).scheme == "run":
+                raise UsageError("only an input can be `run:`", "Give a bucket or a folder.", origin)
+            return chosen
     return None
 
 
@@ -61,7 +64,7 @@ def remembered() -> list[Location]:
 
 def resolve(location: Location, like: Location | None = None, offline: bool = False) -> Location:
     """Fills in endpoint and region, since a machine has neither our variables nor our saved stores."""
-    if location.scheme == "file":
+    if not location.is_bucket:
         return location
     variables = {"s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "gs": ("STORAGE_EMULATOR_HOST",)}
     endpoint = location.endpoint or next(filter(None, map(os.environ.get, variables[location.scheme])), None)
@@ -134,9 +137,16 @@ def find(run: str, flag: str | None = None, exact: bool = False) -> RunRecord:
     if Path(run).is_file():
         hint = "That is a file. Give the run id that `dayfly run` or `dayfly up` printed."
     with contextlib.suppress(DayflyError):
-        near = suggest(run_id, [name for store in stores for name in store.folders("runs")])
-        hint = near if near.startswith("Did") else hint
+        known = [name for store in stores for name in store.folders("runs")]
+        if near := nearest(run_id, known, any_number=True):
+            hint = f"Did you mean `{near}`?"
     raise NoSuchRunError(f"there is no run `{run_id}` in {', '.join(s.location.url for s in stores)}", hint)
+
+
+def find_near(run: str, storage: Location) -> RunRecord:
+    """As `find`, for a job that names a run. The job's own storage comes first."""
+    place, name = _parsed(run)
+    return (None if place else run_ids.meant_by(Store(storage), name)) or find(run)
 
 
 def possible_records(run: str, flag: str | None = None) -> list[RunRecord]:

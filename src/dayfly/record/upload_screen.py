@@ -22,6 +22,7 @@ class Screen:
         self._rule, self._typed = ContentRule(secrets), typed or {}
         self._in_use, self._env_files = _inodes(env_file.in_use()), _inodes(env_file.ever_used())
         self.left_out: set[str] = set()
+        self.reasons: dict[Path, str] = {}  # for all that it has left out
         self.env_files_met: list[Path] = []
         self._sent: set[str] = set()
         self.masked: dict[Path, bytes] = {}
@@ -41,10 +42,14 @@ class Screen:
                 return True
             if is_folder and credential_files.by_name(path.name, True) and not rules.asks_for(path, True):
                 self.left_out.add(f"{label}{portable(path.relative_to(root).as_posix())}/")
+                self.reasons[path] = "credentials, by its name"
                 return True
             return False
 
-        for name, path in walk(root, skips, strict=True):
+        def odd(path: Path) -> None:
+            self.reasons[path] = "a broken link or a loop" if path.is_symlink() else "not a regular file"
+
+        for name, path in walk(root, skips, odd, strict=True):
             if self.admits(label + name, path, functools.partial(rules.asks_for, path), is_data):
                 yield name, path
 
@@ -52,12 +57,15 @@ class Screen:
         about = path.stat()
         if (about.st_dev, about.st_ino) in self._in_use:  # under any name, since the upload follows links
             self.env_files_met.append(path)
+            self.reasons[path] = "the --env-file"
             return False
         is_env_file = (about.st_dev, about.st_ino) in self._env_files
         is_known = is_env_file or credential_files.by_name(path.name, False)
         verdict = "credentials" if is_known else self._by_content(path, about.st_size, is_data)
         if verdict == "credentials" and not is_asked_for():
             self.left_out.add(name)
+            by = f"credentials, by its {'name' if is_known else 'content'}"
+            self.reasons[path] = "credentials: it was once an --env-file" if is_env_file else by
             return False
         if verdict:
             self._sent.add(name)

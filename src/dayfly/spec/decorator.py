@@ -97,7 +97,8 @@ class _Reader:
                     raise self.error(call, f"`{node.name}` is made a job twice", "Keep one.")
                 found[node.name] = node, call
         if not found:
-            raise UsageError("no function has @dayfly.training_job", _EXAMPLE, self.name)
+            hint = f"{_EXAMPLE} Or run the script as it is: `dayfly run -- python {self.name}`."
+            raise UsageError("no function has @dayfly.training_job", hint, self.name)
         return found
 
     def _spellings(self) -> set[str]:

@@ -15,6 +15,7 @@ from dayfly.spec.token_patterns import TOKEN, is_credential
 
 # Secrets get a prefix, so that a key that is meant for the job cannot become the launcher's login.
 _HELD = "DAYFLY_ENV_FILE_SECRET_"
+_GIVEN = "DAYFLY_ENV_FILE_VALUE_"
 _IN_USE = "DAYFLY_ENV_FILES"
 _NAME = re.compile(r"\s*(?:export[^\S\n]+)?([A-Za-z_][A-Za-z0-9_]*)[^\S\n]*=[^\S\n]*")
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "$": "$"}
@@ -40,6 +41,7 @@ def use(paths: Sequence[str], secrets: Collection[str], env: Collection[str]) ->
     values = {name: value for path in paths for name, value in read(Path(path).expanduser()).items()}
     found = sort(values, secrets, env)
     os.environ.update({_HELD + name: value for name, value in found.secrets.items() if value})
+    os.environ.update({_GIVEN + name: value for name, value in found.env.items()})
     resolved = [Path(path).expanduser().resolve() for path in paths]
     os.environ[_IN_USE] = "\n".join(map(str, resolved))
     for path in filter(Path.is_file, resolved):
@@ -53,6 +55,11 @@ def environment() -> dict[str, str]:
     """This process's environment, plus the secrets of its env files."""
     held = {name.removeprefix(_HELD): value for name, value in os.environ.items() if name.startswith(_HELD)}
     return {**os.environ, **held}
+
+
+def has_given(name: str, value: str) -> bool:
+    """Whether an env file of this process has set the variable to that."""
+    return os.environ.get(_GIVEN + name) == value
 
 
 def in_use() -> list[Path]:

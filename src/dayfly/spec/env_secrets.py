@@ -45,6 +45,8 @@ def masked(settings: Mapping[str, str], secrets: Collection[str] = ()) -> dict[s
 
     def is_secret(key: str, value: str) -> bool:
         section, _, name = key.partition(".")
+        if key.lower() == "notify":  # its address, in place of a variable's name
+            return not value.isidentifier()
         return section.lower() == "env" and (name in secrets or is_credential(name, value))
 
     return {key: "***" if is_secret(key, value) else value for key, value in settings.items()}

@@ -12,6 +12,7 @@ from dayfly.spec import env_secrets, trial
 from dayfly.spec.document import Document
 from dayfly.spec.model import JobSpec, Location
 from dayfly.spec.policy import Policy, PolicySource, Rules, policy_files
+from dayfly.spec.source import Source, fixed_keys
 from dayfly.spec.text import folded, nearest_file
 from dayfly.spec.validation_errors import validated
 
@@ -26,6 +27,7 @@ class Job:
     spec: JobSpec
     document: Document
     policies: tuple[Policy, ...] = ()
+    source: Source | None = None
 
 
 def load(
@@ -36,22 +38,26 @@ def load(
 ) -> Job:
     """Loads a job. `policy` replaces the policy files in and above the spec's and the current folder."""
     job = as_written(source, overrides)
-    base = Path.cwd() if isinstance(source, Mapping) else Path(source).expanduser().absolute().parent
+    base = Path(job.source.file).parent if job.source else Path.cwd()
     spec = env_secrets.applied(_with_absolute_paths(job.spec, job.document, base, inputs_exist))
-    return Job(spec, job.document, policies(policy, base))
+    return Job(spec, job.document, policies(policy, base), job.source)
 
 
 def as_written(source: JobSource, overrides: Mapping[str, object] | None = None) -> Job:
     """Loads a job without a policy. Its paths are unchecked and relative, and its `env` is as typed."""
     if isinstance(source, Mapping):
         document = Document("job", documents.as_text(source, "job"))
+        read_from = None
     else:
         document = documents.read(path := Path(source).expanduser())
+        read_from = Source(
+            file=str(path.absolute()), overridden=tuple(overrides or ()), fixed=fixed_keys(document)
+        )
         if document.data.get("name") is None:
             document.data["name"] = path.stem
     for key, value in (overrides or {}).items():
         document.override(key, value)
-    return Job(trial.applied(validated(JobSpec, document.own_keys, document)), document)
+    return Job(trial.applied(validated(JobSpec, document.own_keys, document)), document, source=read_from)
 
 
 def policies(named: PolicySource | None = None, *folders: Path) -> tuple[Policy, ...]:

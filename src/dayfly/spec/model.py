@@ -54,7 +54,7 @@ def _env_name(name: str) -> str:
 def _key_variable(name: str) -> str:
     # The text is not repeated, since it may be the key itself.
     if not re.fullmatch(r"(?!A[KS]IA[A-Z0-9]{16}$)[A-Z_][A-Z0-9_]{0,99}", name):
-        hint = "Give one like `DATA_KEY`, with no `$`, never the key."
+        hint = "Give one like `DATA_KEY` or `SLACK_WEBHOOK`, in capitals and with no `$`, never its value."
         raise ValueError(f"this is not a variable's name. {hint}")
     return name
 
@@ -131,6 +131,8 @@ class Limits(Section):
     # In seconds, so that a run's fingerprint leaves the default out and older open runs keep theirs.
     stall: SecondsOrNever = Field(default=30 * 60, json_schema_extra={"default": "30m"})
     """End the run when the job does no work and prints nothing for this long. `never` turns it off."""
+    hold: Seconds = Field(default=0, ge=0)
+    """Keep a failed job's machine this long, for `dayfly retry` and `exec`. The other limits still apply."""
 
 
 class Hooks(Section):
@@ -201,7 +203,7 @@ class Location(ShortSection):
     """A folder or a bucket, for `storage` and each of `inputs`. A plain string is taken as the `url`."""
 
     url: Word
-    """`s3://bucket/prefix`, `gs://bucket/prefix` or a path."""
+    """`s3://bucket/prefix`, `gs://bucket/prefix` or a path. For an input, also `run:ID` or `run:ID/path`."""
     endpoint: Endpoint | None = None
     """The address of an S3-compatible service."""
     region: Word | None = None
@@ -216,6 +218,10 @@ class Location(ShortSection):
     @field_validator("url")
     @classmethod
     def _known_scheme(cls, url: str) -> str:
+        if url.startswith("run:"):
+            if not re.fullmatch(r"run:(\w[\w.-]*(/(?!/).*)?|((s3|gs):/)?/[^/].*/runs/[\w.-]+(#.*)?)", url):
+                raise ValueError(f"`{url}` does not name a run. Write it like `run:ID` or `run:ID/path`.")
+            return url
         scheme, found, rest = url.partition("://")
         if not found:
             return url
@@ -232,13 +238,28 @@ class Location(ShortSection):
     def _keys_are_for_s3(self) -> Self:
         if self.credentials and self.scheme != "s3":
             raise ValueError("`credentials` are for an `s3://` address. Remove them.")
-        if self.login and (self.credentials or self.scheme != "s3"):
+        if self.login and (self.credentials or not self.url.removeprefix("run:").startswith("s3://")):
             raise ValueError("`login` is for an `s3://` address that has no `credentials`. Remove it.")
         return self
 
     @property
     def scheme(self) -> str:
+        if self.url.startswith("run:"):
+            return "run"
         return self.url.partition("://")[0] if "://" in self.url else "file"
+
+    @property
+    def is_bucket(self) -> bool:
+        return self.scheme in ("s3", "gs")
+
+    @property
+    def run_and_path(self) -> tuple[str, str]:
+        """Of `run:ID/path`, or of `run:URL#path`, which has the URL of the run's record."""
+        rest = self.url.removeprefix("run:")
+        if by_url := re.fullmatch(r"((?:s3:|gs:)?/.*?/runs/[\w.-]+)(?:#(.*))?", rest):
+            return by_url[1], by_url[2] or ""
+        run, _, path = rest.partition("/")
+        return run, path
 
     @property
     def bucket(self) -> str:
@@ -287,7 +308,7 @@ class JobSpec(Section):
     workdir: Word = "."
     """The folder that is uploaded, in which the job runs."""
     inputs: dict[InputName, Location] = {}
-    """Files or folders by name, which the job finds at `$DAYFLY_INPUT_DIR/<name>`."""
+    """Files, folders or a run's artifacts, by name, which the job finds at `$DAYFLY_INPUT_DIR/<name>`."""
     env: dict[EnvName, Annotated[Scalar, AfterValidator(_env_value)]] = {}
     """Variables for the job. Values such as `on` and `3.10` arrive as typed. Set `PATH` in `run`."""
     secrets: Many[EnvName] = ()
@@ -296,6 +317,8 @@ class JobSpec(Section):
     """Bash that prepares each machine, as text or a list of lines. It stops at the first error."""
     run: Script | None = None
     """Bash that runs the job, as text or a list of lines. It stops at the first error."""
+    args: tuple[Scalar, ...] = ()
+    """The `"$@"` of `run`, which are appended if it is one plain command. Words after `--` replace them."""
     function: Function | None = None
     """`FILE.py:NAME`, a Python function in the workdir to call instead of `run`."""
     recipe: Annotated[Sft | Grpo | None, BeforeValidator(of_its_kind)] = None
@@ -315,6 +338,8 @@ class JobSpec(Section):
     """What `dayfly bench` measures."""
     hooks: Hooks = Field(default_factory=Hooks)
     """Scripts to run on your computer."""
+    notify: KeyVariable | None = None
+    """The name of the variable that holds a webhook's address. The run's outcome is posted there."""
     tags: dict[Word, Scalar] = {}
     """Keys and values for the cloud's resources and the receipt."""
     options: Annotated[dict[str, Annotated[dict[str, Any], _FOLDED]], _FOLDED] = {}
@@ -322,7 +347,9 @@ class JobSpec(Section):
 
     @field_validator("storage")
     @classmethod
-    def _no_keys_of_its_own(cls, storage: Location | None) -> Location | None:
+    def _not_an_input(cls, storage: Location | None) -> Location | None:
+        if storage and storage.scheme == "run":
+            raise ValueError("only an input can be `run:`. Give a bucket or a folder.")
         if storage and storage.credentials:
             hint = "Machines reach the storage with DAYFLY_MACHINE_S3_*."
             raise ValueError(f"only an input takes `credentials`. {hint}")
@@ -360,6 +387,11 @@ class JobSpec(Section):
         """Those that hold the inputs' own keys."""
         given = (source.credentials for source in self.inputs.values() if source.credentials)
         return tuple(dict.fromkeys(name for credentials in given for name in credentials.variables))
+
+    @property
+    def agent_variables(self) -> tuple[str, ...]:
+        """The secrets that the machine needs and the job is not given."""
+        return (*self.input_variables, *([self.notify] if self.notify else ()))
 
     @property
     def gpu_requests(self) -> list[GpuRequest]:

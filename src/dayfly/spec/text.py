@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from dayfly.errors import UsageError, suggest
+from dayfly.errors import UsageError
 from dayfly.spec.encoding import decode
+from dayfly.typos import nearest
 
 MAX_BYTES = 2**20
 MAX_ENV_BYTES = 100_000  # Linux starts no program that has a variable over 128 KB
@@ -46,10 +47,10 @@ def storable(text: str, where: str) -> str:
 
 def nearest_file(missing: Path) -> str | None:
     try:
-        hint = suggest(missing.name, [entry.name for entry in missing.parent.iterdir()])
+        near = nearest(missing.name, sorted(entry.name for entry in missing.parent.iterdir()))
     except OSError:
         return None
-    return hint if hint.startswith("Did") else None
+    return near and f"Did you mean `{near}`?"
 
 
 def folded(key: object) -> str:

@@ -1,16 +1,13 @@
 """Turns a pydantic error into one that names the line and says what to do."""
 
-import typing
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from dayfly.errors import suggest
-from dayfly.spec import recipes
 from dayfly.spec.document import Document
-from dayfly.spec.model import JobSpec, Location
-from dayfly.spec.rewards import Reward
-from dayfly.spec.text import KeyPath, folded
+from dayfly.spec.key_hints import key_hint
+from dayfly.spec.text import KeyPath
 
 M = TypeVar("M", bound=BaseModel)
 _EXPECTED = {
@@ -23,7 +20,6 @@ _EXPECTED = {
     "string_too_short": "the value is empty. Fill it in or remove the key.",
     "missing": "this key is required. Add it.",
 }
-_OF_OTHER_TOOLS = ("resources", "file_mounts", "num_nodes", "type", "commands")
 
 
 def validated(model: type[M], data: object, document: Document, at: KeyPath = ()) -> M:
@@ -34,7 +30,7 @@ def validated(model: type[M], data: object, document: Document, at: KeyPath = ()
         error = min(failure.errors(), key=lambda item: item["type"] != "extra_forbidden")
     path = tuple(key for key in error["loc"] if key != "[key]")
     if error["type"] == "extra_forbidden":
-        raise document.error((*at, *path), "unknown key", _key_hint(model, path, data))
+        raise document.error((*at, *path), "unknown key", key_hint(model, path, data))
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].split("'")[1::2]
         given = str(error["input"])
@@ -49,30 +45,3 @@ def validated(model: type[M], data: object, document: Document, at: KeyPath = ()
     while path and isinstance(path[-1], int) and not document.line_of((*at, *path)):
         path = path[:-1]
     raise document.error((*at, *path), what.rstrip("."), hint or None)
-
-
-def _key_hint(model: type[BaseModel], path: KeyPath, data: Any) -> str:
-    *parents, key = path
-    for parent in parents:
-        if folded(parent) == "recipe":
-            model = recipes.model_of(next(data[typed] for typed in data if folded(typed) == "recipe"))
-        elif folded(parent) == "rewards":
-            model = Reward
-        elif field := model.model_fields.get(folded(parent)):
-            model = _section_in(field.annotation) or model
-    if model is JobSpec and folded(key) in _OF_OTHER_TOOLS:
-        return "If this is a SkyPilot or dstack task, `dayfly import` makes a job of it."
-    if model is JobSpec and folded(key) in ("max_price", "max_budget", "max_duration"):
-        return f"Did you mean `{folded(key).removeprefix('max_')}`, under `limits`?"
-    for name, field in model.model_fields.items():
-        section = _section_in(field.annotation)
-        if section and folded(key) in section.model_fields and section is not Location:
-            return f"It belongs under `{name}`."
-    return suggest(str(key), model.model_fields)
-
-
-def _section_in(annotation: object) -> type[BaseModel] | None:
-    for candidate in (annotation, *typing.get_args(annotation)):
-        if isinstance(candidate, type) and issubclass(candidate, BaseModel):
-            return candidate
-    return None

@@ -6,13 +6,16 @@ from decimal import Decimal
 
 from dayfly.errors import DayflyError, RecordError
 from dayfly.market import cost
+from dayfly.market.cost import format_usd
 from dayfly.plan.attempt_end import BOOT_LIMIT
 from dayfly.plan.decide import KeepMachine, Launch, decide
+from dayfly.plan.receipt import receipt_of
 from dayfly.record import launches
 from dayfly.record.formats import Leftover, Receipt
 from dayfly.record.run_record import INPUTS, NewerFormatError, RunRecord, RunState
-from dayfly.stacks.attempts import by_tags, status
+from dayfly.stacks.attempts import by_tags, notify, status
 from dayfly.stacks.commands.reap.reaper import Kind, Line, Reaper, Verdict, hourly_usd
+from dayfly.stacks.engine.run_key import key_of
 from dayfly.stacks.runs.loop import Lifecycle
 
 UPLOAD_LIMIT = timedelta(days=1)
@@ -94,6 +97,8 @@ def reap_run(reaper: Reaper, record: RunRecord) -> None:
     if isinstance(decision, Launch) and not _never_started(record, state, now):
         if last and (last.end is None or is_there):
             reaper.remove_remains(record, last.request, observed, "it runs the job no more")
+            if not reaper.dry_run:
+                _post_interruption(reaper, record)
         return report("left", f"it waits for a machine: `dayfly watch {run_id}` launches one", cost.usd(0))
     written = record.final_receipt()
     if not record.run.owner.managed and not is_there and written and not written.leftovers:
@@ -109,7 +114,15 @@ def reap_run(reaper: Reaper, record: RunRecord) -> None:
     reaper.judged |= {node.name for request in record.requests() for node in request.nodes}
     reaper.lines += [_line_of(leftover, receipt) for leftover in receipt.leftovers]
     if not receipt.leftovers:
-        report("removed", f"{why} ({receipt.status}, ${receipt.cost.total_usd})")
+        report("removed", f"{why} ({receipt.status}, ${format_usd(receipt.cost.total_usd)})")
+
+
+def _post_interruption(reaper: Reaper, record: RunRecord) -> None:
+    """Nobody was watching, and a machine that is lost posts nothing."""
+    if record.run.spec.notify:
+        state, reporter = record.state(), reaper.reporter
+        if (receipt := receipt_of(record, state, reaper.clock.now())).status == "interrupted":
+            notify.prepare_post(record, state, receipt, reporter, lambda: key_of(record, reporter))()
 
 
 def _never_started(record: RunRecord, state: RunState, now: datetime) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from dayfly.errors import DayflyError, NoOfferError, UsageError
+from dayfly.market.cost import format_usd
 from dayfly.plan import sweep
 from dayfly.plan.policy import PolicyError, of_total
 from dayfly.plan.sweep import Claim
@@ -131,7 +132,7 @@ def _check_policy(planned: SweepPlan) -> None:
     """`max_budget` holds for the runs together, or a grid would multiply it."""
     if planned.budget is None:
         usd = sum((point.claim.most for point in planned.points), Decimal(0))
-        value = f"with no --budget the {planned.kind}'s worst case is ${usd}"
+        value = f"with no --budget the {planned.kind}'s worst case is ${format_usd(usd, 'up')}"
     else:
         usd, value = planned.budget, f"--budget is ${planned.budget:f}"
     if breaches := of_total(planned.points[0].plan.policies, usd, value, "Give a --budget within it."):
@@ -143,7 +144,8 @@ def _check_budget(planned: SweepPlan) -> None:
         return
     least = min(point.claim.least + point.claim.margin for point in planned.points)
     if least > planned.budget:
-        what = f"--budget ${planned.budget} pays for no run: the shortest holds ${least}, with its margin"
+        needed = format_usd(least, "up")
+        what = f"--budget ${planned.budget} pays for no run: the shortest holds ${needed}, with its margin"
         pays_egress = any(offer.bills_traffic for point in planned.points for offer in point.plan.offers)
         can_lower = pays_egress and planned.kind == sweep.TAG
         raise NoOfferError(what, "Raise it, or lower --egress." if can_lower else "Raise it.")

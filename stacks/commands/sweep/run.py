@@ -10,12 +10,14 @@ from dataclasses import replace
 from decimal import Decimal
 
 from dayfly.errors import DayflyError, StillBillingError, StoreError, UsageError
+from dayfly.notify import address, message
 from dayfly.plan.receipt import current_receipt
 from dayfly.plan.sweep import Row, SharedBudget
 from dayfly.record import formats
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.run_record import RunRecord
 from dayfly.record.store import Store
+from dayfly.stacks.attempts import notify
 from dayfly.stacks.commands.sweep.plan import Point, SweepPlan
 from dayfly.stacks.commands.sweep.upload import CopiedContents, SharedUpload
 from dayfly.stacks.engine import install
@@ -64,6 +66,7 @@ class Sweep:
                     row = self._ended.get()[0]
                     self._rows[row.number] = row
                     del self._live[row.number]
+                self._post_summary()
                 rows = self._rows.values()
                 if any(row.status == "unknown" or (row.receipt and row.receipt.leftovers) for row in rows):
                     raise StillBillingError(_message_of(error), _IF_LEFT) from error
@@ -73,7 +76,17 @@ class Sweep:
                     self._shared.drop()
                 except DayflyError as error:
                     self.reporter.note(f"{self._shared.folder.url} is left, and can be deleted: {error.what}")
+        self._post_summary()
         return list(self._rows.values())
+
+    def _post_summary(self) -> None:
+        """Of the runs that have ended. The machine of one that was left running posts by itself."""
+        plan, rows = self.plan, list(self._rows.values())
+        if any(row.status in (*FINAL, "unknown") for row in rows):
+            body = message.of_many(plan.kind, plan.name, rows, self._store.location)
+            for name, spec in {point.plan.spec.notify: point.plan.spec for point in plan.points}.items():
+                if name and (found := address.known(spec)):
+                    notify.post(name, found, body, self.reporter)
 
     def _upload(self) -> None:
         install.ensure(self.reporter)
@@ -184,6 +197,8 @@ class Sweep:
 
 class _RunReporter(Reporter):
     """Prefixes one run's notes with its name, and drops its log, which stays in its record."""
+
+    posts_summary = True
 
     def __init__(self, name: str, reporter: Reporter, cancel: threading.Event) -> None:
         self.name, self.reporter, self.cancel = name, reporter, cancel

@@ -11,6 +11,7 @@ from dayfly.errors import RecordError, StoreError
 from dayfly.market.offer import Offer
 from dayfly.record import bundle, files, inputs
 from dayfly.record.bundle import Bundle
+from dayfly.record.copies import Copier
 from dayfly.record.files import Progress
 from dayfly.record.formats import File, Input, Inputs, Owner
 from dayfly.record.run_record import INPUTS, RunRecord
@@ -56,14 +57,7 @@ class SharedUpload:
 
     def copy_input(self, item: Input, record: RunRecord, progress: Progress) -> Input:
         folder, stored = self._inputs[item]
-
-        def move(file: File) -> None:
-            keys = (files.key_of(place.key(f"inputs/{item.name}"), file.path) for place in (folder, record))
-            record.store.copy(*keys)
-            progress(file.bytes)
-
-        if stored.source is None:
-            files.in_parallel(stored.files, lambda file: file.bytes, move)
+        Copier(folder, record, progress).input(stored)
         return stored
 
     def _upload(self, code: Bundle, progress: Progress) -> File:
@@ -80,6 +74,7 @@ class CopiedContents(Contents):
     def __init__(self, spec: JobSpec, surveyed: Contents, shared: SharedUpload) -> None:
         self.spec, self.shared = spec, shared
         self.workdir, self.inputs = surveyed.workdir, surveyed.inputs
+        self.source, self.git = surveyed.source, surveyed.git
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -55,7 +55,7 @@ def key_of(spec: JobSpec) -> str:
 def for_plan(job: Job, contents: Contents, offline: bool) -> RecipeFindings:
     assert job.spec.recipe
     uploads = contents.workdir.files  # none for a job of another commit
-    files = not contents.resumed_from and bool(uploads)
+    files = not contents.stored_by and bool(uploads)
     hub, inputs = (None, ()) if offline else (Hub(job.spec), contents.inputs)
     checked = _Checks(job, job.spec.recipe, hub, uploads, files, inputs).run()
     is_auto = any(text.startswith("auto") for text in job.spec.gpu)

@@ -142,7 +142,7 @@ def model_in_bucket(job: Job, listed: Sequence[Input]) -> ModelSource:
     assert job.spec.recipe
     staged = _STAGED.fullmatch(job.spec.recipe.model)
     item = next((one for one in listed if staged and one.name == staged[1]), None)
-    if not (staged and item and item.files and item.source and item.source.scheme != "file"):
+    if not (staged and item and item.files and item.source and item.source.is_bucket):
         return ModelSource()
     folder = PurePosixPath(staged[2])
     paths = {PurePosixPath(file.path): file.bytes for file in item.files}

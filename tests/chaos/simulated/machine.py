@@ -19,7 +19,7 @@ from dayfly.spec.model import Location
 from dayfly.trainer.agent import attempt
 from dayfly.trainer.agent.health import gpu_load
 from dayfly.trainer.agent.health.check import HealthCheck
-from dayfly.trainer.agent.job import environment, processes, run_command
+from dayfly.trainer.agent.job import environment, output, processes, run_command
 from dayfly.trainer.agent.job.stall_limit import StallWatch
 from dayfly.trainer.agent.machine import Machine
 from dayfly.trainer.agent.telemetry.journal import Journal
@@ -42,7 +42,7 @@ class Booter:
         patch.setattr(HealthCheck, "gpu_problem", lambda _: None)
         patch.setattr(gpu_load, "loads", lambda *_: [])
         patch.setattr(run_command, "subprocess", Like(subprocess, Popen=self._start_job))
-        patch.setattr(run_command, "_copy", lambda *_: None)
+        patch.setattr(output, "copy", lambda *_: None)
         patch.setattr(processes, "open_for_writing", self._open_for_writing)
         patch.setattr(StallWatch, "start", lambda *_: None)  # it looks at real processes
         patch.setattr(processes, "frozen", self._frozen)

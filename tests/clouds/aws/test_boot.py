@@ -14,6 +14,7 @@ import pytest
 
 from dayfly.components.aws import TrainingMachine
 from dayfly.plan.receipt import exit_code
+from tests.clouds import fix_in_place
 from tests.clouds.aws.plugin import AwsPlugin
 from tests.clouds.kit.inprocess import Stack
 from tests.clouds.kit.plugin import on_path
@@ -191,3 +192,8 @@ def test_a_training_machine_whose_script_hangs_ends_its_own_bill_at_its_deadline
     check_user_data(aws.vms[0].user_data)
     stack.destroy()
     assert aws.contents() == []
+
+
+@pytest.mark.slow
+def test_a_held_machine_takes_a_command_and_a_retry(aws, rehearse):
+    fix_in_place.check(rehearse(**fix_in_place.JOB), aws.meter.billing)

@@ -55,7 +55,7 @@ def test_the_buckets_region_comes_first_and_others_pay_for_their_outputs():
 def test_a_large_disk_counts_in_the_estimate_and_against_the_price_limit():
     assert plan(limits={"price": 1}).cost.hourly_usd == Decimal("0.8208")
     assert plan(disk="2000GB").cost.hourly_usd == Decimal("1.0440")
-    with pytest.raises(NoOfferError, match=r"\$1.0440.*limits.price"):
+    with pytest.raises(NoOfferError, match=r"\$1.04.*limits.price"):
         plan(disk="2000GB", limits={"price": 1})
 
 

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from dayfly.plan.receipt import exit_code
+from tests.clouds import fix_in_place
 from tests.clouds.digitalocean.disks import DF
 from tests.clouds.digitalocean.keys import new_public_key
 from tests.clouds.rig.mirror import Registry
@@ -150,3 +151,7 @@ def test_with_a_revoked_token_it_powers_off(cloud, rehearse):
     run.launch()
     wait_for(lambda: cloud.droplets.only().status == "off")
     assert "answered the delete with 401" in cloud.booter.guests[0].console()
+
+
+def test_a_held_machine_takes_a_command_and_a_retry(cloud, rehearse):
+    fix_in_place.check(rehearse(**fix_in_place.JOB), cloud.meter.billing)

@@ -113,7 +113,7 @@ def test_a_large_disk_is_in_the_price_and_in_the_price_limit(plan):
     small = {"gpu": "RTX 4000 Ada", "limits": {"price": "1.00"}}
     assert plan(disk="50GB", **small).cost.hourly_usd == Decimal("0.8344")  # no less than the plan's 500GB
     assert plan(disk="1TB", **small).cost.hourly_usd == Decimal("0.9124")
-    with pytest.raises(NoOfferError, match=r"\$1.0648.*limits.price"):
+    with pytest.raises(NoOfferError, match=r"\$1.06.*limits.price"):
         plan(disk="2TB", **small)
 
 

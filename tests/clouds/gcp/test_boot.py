@@ -6,6 +6,7 @@ import pytest
 
 from dayfly.components.gcp import machine
 from dayfly.plan.receipt import exit_code
+from tests.clouds import fix_in_place
 from tests.clouds.gcp.emulator.discovery import error_body
 from tests.clouds.gcp.jobs import DEEP_LEARNING, assert_settled, job
 from tests.clouds.gcp.plugin import Google
@@ -113,3 +114,7 @@ def test_inputs_are_staged_to_the_local_ssds(booter, cloud, launch):
     assert finish(cloud, run).status == "succeeded", run.log()
     for expected in ("/mnt/dayfly-scratch/", "the input", "--raid-devices=2 ", "mount /dev/md/dayfly"):
         assert expected in run.log()
+
+
+def test_a_held_machine_takes_a_command_and_a_retry(booter, cloud, launch):
+    fix_in_place.check(launch(**fix_in_place.JOB)[0], cloud.meter.billing)

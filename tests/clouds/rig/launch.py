@@ -44,7 +44,7 @@ class Launch:
             limit="max_run_duration_reached",
         )
         self.record.write(attempt_key(1, REQUEST), self.request)
-        key = job_secrets.encrypt(self.record, secrets or {})
+        key = self.key = job_secrets.encrypt(self.record, secrets or {})
         self.boot = Boot(spec.storage, "job", 1, self.record.run.agent.sha256, life, key)
         self.name, self._guest = "vm", Guest(GUEST_SH + guest_sh, access=ACCESS)
         self.script = bootstrap(self.boot, self._guest)

@@ -4,10 +4,13 @@ import json
 
 import pytest
 
+from dayfly.record.mailbox import Exec
+from dayfly.stacks.commands.requests import replies
+from dayfly.stacks.reporter import Reporter
 from tests import tools
 from tests.clouds.rig.launch import Launch
 from tests.clouds.rig.mirror import Registry
-from tests.harness import wait_for
+from tests.harness import executed, retried, until_held, wait_for
 from tests.trainer.test_snapshots import stored
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workdir")]
@@ -73,6 +76,36 @@ exit 3
     assert int(rights[rights.index("CapEff:") + 1], 16) >> CAP_IPC_LOCK & 1
     assert "container_init.sh" in visible
     assert "hush-hush" not in visible + run.log() + guest.console()
+
+
+def test_a_container_takes_commands_as_it_runs_and_while_it_is_held_and_then_a_retry(
+    booter, minio, registry, workdir
+):
+    (workdir / "train.sh").write_text("echo ready; until [ -e go ]; do sleep 0.1; done; exit 3")
+    job = {"setup": "echo once >>/installed", "run": "bash train.sh", "limits": {"hold": "1h"}}
+    run = launch(minio, registry, job | {"workdir": str(workdir), "gpu": "L4"})
+    guest = run.with_cloud_init(booter)
+    run.wait_for("ready")
+    look = 'echo "$FROM_IMAGE $TOKEN [$0] $(cat /installed)"; ls >&2; exit 7'
+    seen = b"yes *** [] once\n", b"train.sh\n", 7
+    assert executed(run.record, run.key, "bash", "-c", look, "") == seen
+    endless = replies(
+        run.record,
+        run.request,
+        run.key,
+        Exec(argv=("bash", "-c", "while echo endless; do sleep 1; done"), node=0),
+        Reporter(),
+    )
+    assert any(reply.stdout for reply in endless)
+    endless.close()
+    wait_for(lambda: "echo endless" not in guest.run("ps -eww -o args"))
+    guest.run("touch /var/lib/dayfly/work/go")
+    until_held(run.record)
+    assert executed(run.record, run.key, "cat", "/installed") == (b"once\n", b"", 0)
+    (workdir / "train.sh").write_text("cat /installed go >$DAYFLY_OUTPUT_DIR/seen")
+    retried(run.record, run.key)
+    guest.wait()
+    assert (run.result.status, run.artifact("seen")) == ("succeeded", b"once\n")
 
 
 def test_a_shutdown_reaches_a_trainer_deep_in_an_amd_container_and_waits_for_it(

@@ -3,7 +3,7 @@
 import pytest
 
 from dayfly.record.run_record import CLAIM, attempt_key
-from tests.clouds import kept_containers
+from tests.clouds import fix_in_place, kept_containers
 from tests.harness import wait_for
 
 pytestmark = pytest.mark.slow
@@ -106,3 +106,7 @@ def test_outputs_that_could_not_be_stored_are_kept_and_recovered_with_new_keys(
     kept_containers.new_machine_keys(minio, runpod_bucket[0], monkeypatch)
     kept_containers.assert_recovered(cloud, run, run.recover())
     assert cloud.only().starts == 2 and len(cloud.server.seen("DELETE", cloud.only().id)) == 1
+
+
+def test_a_held_machine_takes_a_command_and_a_retry(cloud, rehearse):
+    fix_in_place.check(rehearse(**fix_in_place.JOB), cloud.meter.billing)

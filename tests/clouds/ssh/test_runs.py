@@ -8,6 +8,7 @@ from dayfly.components import machine_keys
 from dayfly.plan.receipt import exit_code
 from dayfly.record import stores
 from dayfly.record.store import Store
+from tests.clouds import fix_in_place
 from tests.clouds.rig import tools as rig_tools
 from tests.clouds.rig.mirror import Mirror
 from tests.harness import Rehearsal, dayfly, log_of, wait_for
@@ -118,3 +119,7 @@ class TestWhenOutputsCannotBeStored:
         receipt = run.recover()
         assert (receipt.status, receipt.leftovers) == ("succeeded", ())
         assert stored(run, receipt.artifacts[0]) == b"precious\n" and sshd.files() == []
+
+
+def test_a_held_machine_takes_a_command_and_a_retry(job, sshd):
+    fix_in_place.check(Rehearsal(job | fix_in_place.JOB), sshd.processes)

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.clouds import kept_containers
+from tests.clouds import fix_in_place, kept_containers
 from tests.harness import dayfly, wait_for
 
 pytestmark = pytest.mark.slow
@@ -138,3 +138,7 @@ def test_an_instance_that_the_launcher_kept_does_not_destroy_itself_if_it_is_sta
     cloud.start(instance)
     wait_for(lambda: instance.actual_status != "running")
     assert list(cloud.live) == [instance.id]
+
+
+def test_a_held_machine_takes_a_command_and_a_retry(cloud, rehearse):
+    fix_in_place.check(rehearse(**fix_in_place.JOB), cloud.meter.billing)

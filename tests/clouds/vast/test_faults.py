@@ -163,7 +163,7 @@ def test_a_price_that_rose_during_the_create_is_removed_at_once_and_billed(cloud
     run = rehearse(gpu="L4", limits={"price": "1.00"})
     receipt = run.watch()
     assert (receipt.reason, cloud.live) == ("price_limit", {})
-    assert "$1.5200 an hour" in receipt.detail
+    assert "$1.52 an hour" in receipt.detail
     assert [attempt.instance_id for attempt in receipt.attempts] == [str(cloud.only().id)]
 
 

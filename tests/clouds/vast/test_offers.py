@@ -151,7 +151,7 @@ def test_check_passes_with_nothing_rented_and_warns_of_a_balance_under_the_worst
     cloud.credit = 5
     findings = {finding.topic: finding for finding in check.check_job(load(job), None)}
     assert failures(findings.values()) == []
-    assert "less than the job's worst case of $58.564" in findings["vast balance"].detail
+    assert "less than the job's worst case of $58.57" in findings["vast balance"].detail
     assert cloud.ever == []
 
 

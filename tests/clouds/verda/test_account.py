@@ -64,7 +64,7 @@ def test_check_proves_login_key_stock_price_and_balance_and_changes_nothing(clou
     assert all(
         found[topic].ok for topic in ("credentials", "ssh key", "stock", "balance", "machine credentials")
     )
-    assert "H100:8 ($20.965 spot)" in found["stock"].detail and "B300" not in found["stock"].detail
+    assert "H100:8 ($20.97 spot)" in found["stock"].detail and "B300" not in found["stock"].detail
     assert {request.path for request in cloud.server.requests if request.method != "GET"} == {
         "/v1/oauth2/token"
     }

@@ -8,6 +8,7 @@ import pytest
 
 from dayfly.plan.receipt import exit_code
 from tests import minio as minio_server
+from tests.clouds import fix_in_place
 from tests.clouds.kept_disks import JOB, assert_hibernated
 from tests.clouds.rig.mirror import Registry
 from tests.harness import dayfly, wait_for
@@ -172,3 +173,7 @@ def test_an_image_job_runs_in_its_container(cloud, rehearse, monkeypatch):
         run = rehearse(image=registry.image, secrets=["DOCKER_AUTH_CONFIG"], run='[ -n "$FROM_IMAGE" ]')
         assert (run.watch().status, cloud.contents()) == ("succeeded", {})
     assert cloud.instances.last.volume["size"] == 150
+
+
+def test_a_held_machine_takes_a_command_and_a_retry(cloud, rehearse):
+    fix_in_place.check(rehearse(**fix_in_place.JOB), cloud.meter.billing)

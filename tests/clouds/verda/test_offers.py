@@ -92,7 +92,7 @@ def test_a_size_takes_in_a_v100_only_for_a_cuda_that_has_code_for_it(plan, monke
         ({"gpu": "H100:2"}, "It has H100:1, H100:8"),
         ({"gpu": "280GB+"}, "only as 1GB300.32V, which has an ARM processor"),
         ({"gpu": "B300:8"}, "is for confidential computing"),
-        ({"gpu": "H200"}, r"in stock in no location\nIn stock now: H100:1 \(\$5.241 on-demand\)"),
+        ({"gpu": "H200"}, r"in stock in no location\nIn stock now: H100:1 \(\$5.24 on-demand\)"),
         ({"market": "spot"}, "no spot H100:1 in stock\nIt has one on-demand"),
         ({"regions": ["FIN-01"]}, "in stock in FIN-01\nIt is in stock in FIN-02"),
         ({}, "but not with any Docker image"),

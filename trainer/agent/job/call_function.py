@@ -1,4 +1,7 @@
-"""Calls a job's function: `python call_function.py SCRIPT NAME`. It runs on the job's Python, from 3.8 on."""
+"""Calls a job's function: `python call_function.py SCRIPT NAME [ARGUMENTS]`, the last as a JSON list.
+
+It runs on the job's Python, from 3.8 on.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import inspect
+import json
 import os
 import traceback
 from pathlib import Path
@@ -19,8 +23,8 @@ from types import ModuleType
 from typing import Any
 
 
-def main(script: Path, name: str) -> None:
-    sys.argv = [str(script)]
+def main(script: Path, name: str, arguments: str = "[]") -> None:
+    sys.argv = [str(script), *json.loads(arguments)]
     called = _watch_calls(_dayfly())
     module = _imported(script.absolute())
     if name in called:  # the script calls it itself, with no `if __name__ == "__main__"`
@@ -80,7 +84,7 @@ def _imported(script: Path) -> ModuleType:
 
 if __name__ == "__main__":
     try:
-        main(Path(sys.argv[1]), sys.argv[2])
+        main(Path(sys.argv[1]), *sys.argv[2:])
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename.startswith((__file__, "<frozen ")):

@@ -4,6 +4,7 @@
 two named pipes, so Docker stores no secret, and the container ends as soon as this process does.
 """
 
+import contextlib
 import os
 import resource
 import shutil
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 if __name__ == "__main__":  # it runs as a script, in the job's folder
@@ -22,6 +23,8 @@ from dayfly.trainer.agent.job.background import Background
 
 NAME = "dayfly-job"
 REPORT = "DAYFLY_CONTAINER_REPORT"  # like the supervisor's, for the processes in the container
+BESIDE = "--beside"  # in place of the folder: run the command in the container as it is running
+_STOP_SECONDS = 10
 _INIT = "container_init.sh"
 # The job's variables come under this prefix: its PATH or LD_PRELOAD is meant for the image, not for us.
 _PREFIX = "DAYFLY_IN_CONTAINER_"
@@ -74,9 +77,50 @@ def _devices(pattern: str) -> list[str]:
     return [f"--device={path}" for path in sorted(Path("/dev").glob(pattern)) if path.is_char_device()]
 
 
-def main(folder: Path, command: Sequence[str]) -> int:
+@contextlib.contextmanager
+def kept_running(root: Path, env: Mapping[str, str]) -> Iterator[None]:
+    """Between steps the container is stopped, and no command could enter it."""
+    command = [sys.executable, "-EP", __file__, str(folder_in(root)), "sleep", str(2**31 - 1)]
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(command, env=env, stdin=quiet, stdout=quiet, start_new_session=True)
+    try:
+        yield
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_STOP_SECONDS)
+        process.kill()
+        process.wait()
+        subprocess.run(["docker", "kill", NAME], capture_output=True)
+
+
+def _machine_env() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
+
+
+def _instructions(command: Iterable[str]) -> bytes:
     variables = [f"{k.removeprefix(_PREFIX)}={v}" for k, v in os.environ.items() if k.startswith(_PREFIX)]
-    machine_env = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
+    return b"".join(os.fsencode(entry) + b"\0" for entry in (*variables, "", *command, ""))
+
+
+def beside(command: Sequence[str]) -> int:
+    ask = ["docker", "inspect", "--format={{.State.Running}}", NAME]
+    while shutil.which("docker") is None or b"true" not in _output_of(ask):
+        time.sleep(0.5)
+    script = Path(__file__).with_name("container_exec.sh").read_text()
+    enter = ["docker", "exec", "--interactive", NAME, "bash", "-c", script]
+    process = subprocess.Popen(enter, env=_machine_env(), stdin=subprocess.PIPE)
+    assert process.stdin
+    process.stdin.write(_instructions(f".{word}" for word in command))  # an empty word would end the list
+    process.stdin.flush()
+    return process.wait()
+
+
+def _output_of(command: Sequence[str]) -> bytes:
+    return subprocess.run(command, env=_machine_env(), capture_output=True).stdout
+
+
+def main(folder: Path, command: Sequence[str]) -> int:
     control, output = _new_pipe(folder / "control"), _new_pipe(folder / "output")
     report, stopping = os.environ.get(REPORT), threading.Event()
     (folder / "ended").unlink(missing_ok=True)
@@ -87,7 +131,7 @@ def main(folder: Path, command: Sequence[str]) -> int:
 
     def instruct() -> None:
         with open(control, "wb", closefd=False) as pipe:
-            pipe.write(b"".join(os.fsencode(entry) + b"\0" for entry in (*variables, "", *command, "")))
+            pipe.write(_instructions(command))
         stopping.wait()
         os.write(control, b"T")
 
@@ -106,7 +150,7 @@ def main(folder: Path, command: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), control)  # closes the pipe, which ends the container
 
     def docker(*words: str) -> subprocess.CompletedProcess[bytes]:
-        return subprocess.run(["docker", *words, NAME], env=machine_env, capture_output=True)
+        return subprocess.run(["docker", *words, NAME], env=_machine_env(), capture_output=True)
 
     reader = threading.Thread(target=relay, args=(os.open(folder / "output", os.O_RDONLY),), daemon=True)
     reader.start()
@@ -137,4 +181,4 @@ def _new_pipe(path: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit(beside(sys.argv[2:]) if sys.argv[1] == BESIDE else main(Path(sys.argv[1]), sys.argv[2:]))

@@ -1,12 +1,14 @@
 """Where `setup` and `run` execute: their variables, and a virtual environment or a container."""
 
 import importlib.metadata
+import json
 import os
 import re
 import shlex
 import site
 import sys
 import sysconfig
+import uuid
 import venv
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +18,7 @@ from dayfly.market.cost import usd
 from dayfly.market.gpus import GPUS
 from dayfly.market.offer import Offer
 from dayfly.record.formats import AttemptRequest, FrozenRun
-from dayfly.spec import trial
+from dayfly.spec import arguments, expansion, trial
 from dayfly.spec.model import JobSpec
 from dayfly.trainer.agent.job import container, stack_hook
 from dayfly.trainer.agent.machine import Machine
@@ -31,6 +33,7 @@ PROBE = "the bench's probe"
 _LENIENT = b'mkdir() { command mkdir -p "$@"; }; export -f mkdir; '
 # torch then takes its prebuilt kernels. By default it builds some on first use, even for a plain `bmm`.
 _WITHOUT_COMPILER = {"TORCH_DISABLE_NATIVE_JIT": "1"}
+_OWN_VENV = re.compile(r"^[^#\n]*((?<!\S)(?!/)\S*\.venv/bin|\buv venv\b)", re.MULTILINE)
 _HERE = Path(__file__).parent
 _REQUIREMENTS = _HERE.parents[1] / "recipes" / "requirements.txt"
 # An image's own torch is built for its GPUs, so it stays.
@@ -67,10 +70,7 @@ def variables(
 ) -> dict[str, str]:
     """The variables that the job gets on top of the machine's own environment."""
     rendezvous = rendezvous or Rendezvous(0, (LOOPBACK,), free_port())
-    return {
-        "PYTHONUNBUFFERED": "1",
-        **run.spec.env,
-        **secrets,
+    own = {
         "DAYFLY_OUTPUT_DIR": str(machine.output),
         "DAYFLY_CHECKPOINT_DIR": str(machine.checkpoints),
         "DAYFLY_INPUT_DIR": str(machine.inputs),
@@ -87,12 +87,14 @@ def variables(
         "DAYFLY_MASTER_PORT": str(rendezvous.port),
         **trial.variables(run.spec),
     }
+    given = {name: expansion.expanded(text, own) for name, text in run.spec.env.items()}
+    return {"PYTHONUNBUFFERED": "1", **given, **secrets, **own}
 
 
 def commands(
     run: FrozenRun, machine: Machine, job_env: Env, reuse_packages: bool, offer: Offer
 ) -> list[Command]:
-    """The commands of an attempt, in order. The last one is the job."""
+    """The commands of an attempt, in order. The last one is the job. Another call keeps what is installed."""
     spec = run.spec
     kept = {name: value for name, value in os.environ.items() if not _AGENT_ONLY.fullmatch(name)}
     machine_env = {"HOME": str(Path.home()), **kept}
@@ -126,17 +128,26 @@ def _in_venv(
 ) -> list[Command]:
     folder = machine.root / "venv"
     python, uv = str(folder / "bin" / "python"), str(machine.uv)
-    path = [str(folder / "bin"), machine_env.get("PATH", os.defpath)]
-    if not reuse_packages:
-        path.append(str(machine.uv.parent))
-    env = {**machine_env, "PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(folder), **job_env}
+    path = (
+        folder / "bin",
+        _spare_pip(machine.root, python),
+        machine_env.get("PATH", os.defpath),
+        machine.uv.parent,
+    )
+    env = {**machine_env, "PATH": os.pathsep.join(map(str, path)), "VIRTUAL_ENV": str(folder)}
+    env |= {**_for_uv(spec, folder), **job_env}
     version = sys.version.split()[0]
     own_python = spec.accepts_python(version)
     job = _job_commands(spec, machine, machine.root, python, env)
+    hooking = _hooking(python, machine, machine.root, env)
+    if spec.setup:  # in which uv makes the environment anew, if the project wants another Python
+        then_hook = ["bash", "-c", f'"$@" || exit; {shlex.join(hooking.argv)}', "bash"]
+        job[0] = replace(job[0], argv=[*then_hook, *job[0].argv])
     if offer.gpu_count:
         job = _with_compiler(job, python, machine.root, env)
     if reuse_packages and own_python:
-        stack_hook.install(_layer_on_this_python(folder), machine.root)
+        if not folder.exists():  # uv may since have made it anew, for another Python
+            stack_hook.install(_layer_on_this_python(folder), machine.root)
         return job
     if reuse_packages:
         create = [f"python{spec.python}", "-m", "venv", str(folder)]
@@ -150,10 +161,38 @@ def _in_venv(
         if _vendor(offer) == "amd":  # the default build is for CUDA
             install.append("--torch-backend=auto")
     found = [Command("creating the virtual environment", create, env)]
-    found.append(_hooking(python, machine, machine.root, env))
+    found.append(hooking)
     if spec.runs_our_code:
         found.append(Command("installing the recipe", install, env))
     return found + job
+
+
+def _for_uv(spec: JobSpec, folder: Path) -> dict[str, str]:
+    """Points `uv sync` and `uv run` at the job's environment.
+
+    Not if the job makes or names one of its own, nor for a recipe, whose packages a sync would remove.
+    """
+    if spec.runs_our_code or _OWN_VENV.search(f"{spec.setup}\n{spec.run}"):
+        return {}
+    return {"UV_PROJECT_ENVIRONMENT": str(folder)} | ({"UV_PYTHON": spec.python} if spec.python else {})
+
+
+def _spare_pip(root: Path, python: str) -> Path:
+    """A folder for PATH. An environment that uv made anew has no pip, and the next on PATH is the user's."""
+    folder, python = root / "spare-bin", shlex.quote(python)
+    folder.mkdir(exist_ok=True)
+    text = f'#!/bin/sh\n{python} -m ensurepip --default-pip >/dev/null && exec {python} -m pip "$@"\n'
+    for name in ("pip", "pip3"):
+        _write_script(folder / name, text)
+    return folder
+
+
+def _write_script(path: Path, text: str) -> Path:
+    """Replaces the file, since bash may still be reading the old one."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    draft.write_text(text, encoding="utf-8")
+    draft.chmod(0o755)
+    return draft.replace(path)
 
 
 def _in_container(
@@ -202,15 +241,16 @@ def _with_compiler(job: list[Command], python: str, folder: Path, env: Env) -> l
 
 def _job_commands(spec: JobSpec, machine: Machine, folder: Path, python: str, env: Env) -> list[Command]:
     found = []
-    for name, text in (("setup", spec.setup), ("run", spec.run)):
+    spec = spec.model_copy(update={"args": tuple(expansion.expanded(word, env) for word in spec.args)})
+    for name, text in (("setup", spec.setup), ("run", arguments.script(spec))):
         if text:
-            script = folder / f"{name}.sh"
-            script.write_text(f"{text}\n", encoding="utf-8")
+            script = _write_script(folder / f"{name}.sh", f"{text}\n")
             found.append(Command(name, ["bash", "-e", "-o", "pipefail", str(script)], env, script=script))
     if spec.function:
         file, _, function = spec.function.rpartition(":")
         call = machine.root / "agent" / "dayfly" / "trainer" / "agent" / "job" / "call_function.py"
-        found.append(Command(spec.function, [python, str(call), file, function], env))
+        argv = [python, str(call), file, function, json.dumps(spec.args)]  # a container takes no empty word
+        found.append(Command(spec.function, argv, env))
     if spec.recipe:
         settings = folder / "recipe.json"
         settings.write_text(spec.recipe.model_dump_json(), encoding="utf-8")

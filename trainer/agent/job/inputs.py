@@ -3,10 +3,11 @@
 import shutil
 
 from dayfly.errors import DayflyError
-from dayfly.record import bundle, files, inputs
+from dayfly.record import inputs
 from dayfly.record.formats import Inputs
 from dayfly.record.run_record import INPUTS, RunRecord
 from dayfly.spec.units import format_bytes
+from dayfly.trainer.agent.job.workdir import Workdir
 from dayfly.trainer.agent.machine import Machine
 from dayfly.trainer.agent.retries import Retries
 from dayfly.trainer.agent.telemetry.journal import Journal
@@ -14,7 +15,7 @@ from dayfly.trainer.agent.telemetry.journal import Journal
 _REFUSALS = 3  # waiting does not fix an input's wrong credentials, and the machine bills meanwhile
 
 
-def stage(record: RunRecord, machine: Machine, journal: Journal) -> None:
+def stage(record: RunRecord, machine: Machine, journal: Journal, workdir: Workdir) -> None:
     run, retries = record.run, Retries(machine, journal.say)
     if not machine.claim_job_folder(run.origin or record.url, journal.node):
         journal.say("WARNING: a related run is using the job's usual folders, so their paths differ here")
@@ -23,12 +24,7 @@ def stage(record: RunRecord, machine: Machine, journal: Journal) -> None:
     machine.use_local_disk(size)
     for folder in (machine.output, machine.checkpoints, machine.inputs, machine.scratch):
         folder.mkdir(exist_ok=True)
-    key = record.key(run.workdir.path)
-    archive = retries.through_outage(
-        lambda: files.fetch_file(record.store, key, run.workdir, machine.root, journal.fetching)
-    )
-    bundle.unpack(archive, machine.work)
-    archive.unlink()
+    workdir.unpack()
     if size > (free := shutil.disk_usage(machine.inputs).free):
         what = f"the inputs need {format_bytes(size)}, and the machine has {format_bytes(free)} free"
         raise DayflyError(what, "Set a larger `disk`.")

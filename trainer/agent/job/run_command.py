@@ -1,14 +1,13 @@
 """Runs one command of the job under the supervisor, until it ends or must be stopped."""
 
 import contextlib
-import os
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
-from dayfly.trainer.agent.job import container, processes, stack_dump, supervisor
+from dayfly.trainer.agent.job import container, output, processes, stack_dump, stack_hook, supervisor
 from dayfly.trainer.agent.job.environment import Command
 from dayfly.trainer.agent.job.stall_limit import StallWatch
 from dayfly.trainer.agent.parameters import Timeouts
@@ -16,7 +15,6 @@ from dayfly.trainer.agent.snapshots.schedule import Schedule
 from dayfly.trainer.agent.stops import Stop
 from dayfly.trainer.agent.telemetry.journal import Journal
 
-_LAST_OUTPUT_BYTES = 4096
 Process = subprocess.Popen[bytes]
 
 
@@ -48,7 +46,10 @@ def run_command(
         start_new_session=True,  # so that a job's `kill 0` cannot reach the agent
     )
     assert process.stdin and process.stdout
-    reader = threading.Thread(target=_copy, args=(process.stdout.fileno(), journal, stall), daemon=True)
+    bar = (container.folder_in(machine.root) if command.in_container else machine.root) / stack_hook.BAR
+    reader = threading.Thread(
+        target=output.copy, args=(process.stdout.fileno(), bar, journal, stall), daemon=True
+    )
     reader.start()
     try:
         while process.poll() is None and not (stop := stops.current() or _unfinished(report)):
@@ -103,13 +104,3 @@ def _stop(
         if schedule:
             schedule.before_kill()
     return True
-
-
-def _copy(pipe: int, journal: Journal, stall: StallWatch) -> None:
-    ends_line = True
-    while data := os.read(pipe, 2**16):
-        stall.saw_work()
-        journal.append(journal.redactor.feed(data))
-        journal.last_output = (journal.last_output + data)[-_LAST_OUTPUT_BYTES:]
-        ends_line = data.endswith(b"\n")
-    journal.append(journal.redactor.flush() + (b"" if ends_line else b"\n"))

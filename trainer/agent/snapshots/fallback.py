@@ -74,6 +74,8 @@ def fallbacks(
     mkdir_is_lenient = any(line.startswith("mkdir:") for line in complaints)
     choices = first_choices(kept)[:most]
     whole = [replace(one, mkdir_is_lenient=mkdir_is_lenient, is_fallback=True) for one in choices]
+    if kept.is_required:
+        return whole
     less, least = list[RestorePoint](), list[RestorePoint]()
     for start in whole:
         entries = read(start)

@@ -1,8 +1,9 @@
 """An attempt's snapshots: the restore, a `Snapshotter` for each start of the job, and the fallback."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from dayfly.errors import RecordError
+from dayfly.record.revisions import Revision, replaced_since
 from dayfly.record.run_record import RunRecord
 from dayfly.record.snapshots import index, trees
 from dayfly.record.snapshots.index import Index
@@ -33,8 +34,10 @@ class Snapshots:
         self.peers: Peers | None = None
         self.budget: Budget | None = None
         self.secrets: Iterable[str] = ()
+        self.revisions: Sequence[Revision] = ()
         self.snapshotter: Snapshotter | None = None  # None while the folders hold nothing of the job's own
         self.has_failed = False  # whether the job has failed on what was restored
+        self._latest: Snapshotter | None = None
         self._inherited = Index()
         self._ledger = Ledger(record, journal.attempt_id, self._inherited)
         self._tried: list[RestorePoint] = []
@@ -68,6 +71,29 @@ class Snapshots:
 
     def after_setup(self) -> Snapshotter:
         return self._start_snapshotter(self.restorer.after_setup(self.secrets), self.peers)
+
+    def store_for_hold(self) -> None:
+        if self.snapshotter:
+            self.restorer.put_back_outputs(self.retries.until_done)
+            self.snapshotter.flush({}, failed=self.has_failed, announce=True, is_held=True)
+
+    def before_retry(self, revision: Revision, is_fresh: bool) -> None:
+        """The job will find its folders as it left them, as after a reclaim, but nothing is downloaded."""
+        latest, node = self._latest, self.journal.node
+        self.snapshotter, self._latest, self.has_failed = None, None, False
+        if self.budget:
+            self.budget.files = None
+        found = self._inherited = self.retries.through_outage(lambda: index.read(self.record))
+        if is_fresh:
+            self.restorer.forget()
+            self._inherited = found.model_copy(update={"snapshots": (), "notes": ()})
+            if not node:  # or a reclaim would bring the old state back
+                self._ledger.commit((), ())
+        elif latest:
+            same = (one for one in reversed(found.snapshots) if one.trees[node : node + 1] == (latest.tree,))
+            start = next(same, self.start)
+            self.restorer.set_aside(RestorePoint(start.number, start.trees), latest.tree, latest.entries)
+        self.restorer.leave_out(replaced_since([revision], 0))
 
     def would_fall_back(self, job_has_failed: bool) -> bool:
         """Whether to run the ended job again from an older snapshot. With several nodes, all must agree."""
@@ -129,6 +155,7 @@ class Snapshots:
         committer = Committer(self._ledger, self._inherited, self.start)
         fetched = self.restorer.fetched
         self.snapshotter = Snapshotter(schedule, committer, fetched, self.journal, self.retries, group)
+        self._latest = self.snapshotter
         return self.snapshotter
 
     def _can_pay_for(self, choices: list[RestorePoint]) -> bool:
@@ -136,7 +163,10 @@ class Snapshots:
         return self.budget is None or self.budget.allows_restore(size)
 
     def _fetch_first_intact(self, choices: list[RestorePoint]) -> bool:
-        return self.retries.through_outage(lambda: self.restorer.fetch_first_intact(choices))
+        is_fetched = self.retries.through_outage(lambda: self.restorer.fetch_first_intact(choices))
+        if is_fetched and self.start.number:
+            self.restorer.leave_out(replaced_since(self.revisions, self.start.number))
+        return is_fetched
 
     def _read(self, start: RestorePoint) -> list[Entry]:
         try:

@@ -5,8 +5,8 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dayfly.errors import RecordError
@@ -45,6 +45,7 @@ class Restorer:
         self._after_setup: set[str] = set()
         self._originals: list[str] = []
         self._scanner: FileScanner | None = None
+        self._waiting: tuple[str, ...] = (WORK, OUTPUT)  # the areas that `after_setup` has yet to place
 
     def fetch_first_intact(self, starts: Iterable[RestorePoint]) -> bool:
         """Downloads the first undamaged one to a folder of its own. Raises if all of them are damaged."""
@@ -59,6 +60,11 @@ class Restorer:
         if damage:  # starting afresh would pay for the lost steps again, and prune what may be repaired
             raise RecordError("every stored snapshot is damaged; none was changed", "\n".join(damage[:5]))
         return False
+
+    @property
+    def displaced(self) -> list[str]:
+        """The paths at which the job's files have taken the place of the upload's, or of `setup`'s."""
+        return list(self._originals)
 
     def before_setup(self) -> None:
         self._place(CHECKPOINTS)
@@ -75,17 +81,61 @@ class Restorer:
         self._after_setup = {*scanner.seen, *scanner.left_out} - {*restored}
         with contextlib.suppress(OSError):
             (self.machine.root / _BASELINE).write_text(json.dumps(self._baseline))
-        return self.finish(secrets, (WORK, OUTPUT))
+        areas, self._waiting = self._waiting, ()
+        return self.finish(secrets, areas)
+
+    def set_aside(self, start: RestorePoint, tree: Tree, own: Sequence[Entry]) -> None:
+        """Moves the job's files out of the workdir, as if they had been fetched, for `after_setup` to place.
+
+        `own` are the entries of `tree`, the last that this node has stored.
+        """
+        if self._waiting:
+            return
+        assert self._scanner
+        scanner, stored = self._scanner, {e.path: e for e in (*self.fetched.entries, *own)}
+        scanner.scan(full=True)
+        entries = [e for e in stored.values() if _is_as_stored(e, scanner)]
+        entries += [e for e in own if e.kind == "deleted" and e.path not in scanner.seen]
+        is_stored, unstored = {entry.path for entry in entries}, []
+        for path, seen in scanner.seen.items():
+            is_the_jobs = path in is_stored or self._baseline.get(path) != seen.version
+            if area_of(path) == WORK and seen.kind != "folder" and is_the_jobs:
+                (self._aside / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.machine.folder / path, self._aside / path)
+                unstored += [] if path in is_stored else [path]
+        self.fetched, self._waiting = Fetched(start, tree, list(own), sorted(entries), unstored), (WORK,)
+        (self.machine.root / _BASELINE).unlink(missing_ok=True)
+        remove(self._displaced)
+        self._originals = []
+
+    def leave_out(self, paths: Collection[str]) -> None:
+        """The user's new files and deletions win over what the job had done at those paths."""
+        fetched = self.fetched
+        own = [entry for entry in fetched.own if entry.path not in paths]
+        self.fetched = replace(
+            fetched,
+            tree=fetched.tree if len(own) == len(fetched.own) else None,
+            own=own,
+            entries=[entry for entry in fetched.entries if entry.path not in paths],
+            unpacked=[path for path in fetched.unpacked if path not in paths],
+        )
+
+    def forget(self) -> None:
+        """Discards all that the job has written or was to be given."""
+        self.fetched, self._waiting = Fetched(RestorePoint(), None, [], [], []), (WORK, OUTPUT)
+        for folder in (self._aside, *(self.machine.folder / area for area in AREAS)):
+            remove(folder)
+            folder.mkdir()
 
     def rewind(self) -> None:
         """Returns the folders to how `setup` left them."""
         assert self._scanner
         self._scanner.scan(full=True)
         for path in sorted({*self._scanner.seen, *self._scanner.left_out} - self._after_setup):
-            _remove(self.machine.folder / path)
+            remove(self.machine.folder / path)
         while self._originals:
             place = self.machine.folder / self._originals.pop()
-            _remove(place)
+            remove(place)
             place.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self._displaced / str(len(self._originals)), place)
         for area in AREAS:
@@ -97,7 +147,7 @@ class Restorer:
         for area in areas:
             self._place(area)
         shutil.rmtree(self._aside, ignore_errors=True)
-        if fetched.entries or areas == AREAS:
+        if fetched.entries or fetched.unpacked or areas == AREAS:
             scanner.scan(full=True)
         given = {entry.path: entry for entry in fetched.entries if _is_as_stored(entry, scanner)}
         own = [given.get(entry.path, entry) for entry in fetched.own if fetched.start.has(entry.path)]
@@ -167,7 +217,7 @@ class Restorer:
             shutil.move(place, self._displaced / str(len(self._originals)))
             self._originals.append(path)
         else:
-            _remove(place)
+            remove(place)
 
 
 def baseline_on(root: Path) -> Versions | None:
@@ -202,7 +252,7 @@ def _target_of(link: Entry, root: Path) -> str:
     return link.target
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     elif os.path.lexists(path):

@@ -44,7 +44,7 @@ class Snapshotter:
         self.writer = Writer(self.record, self.attempt_id, retries.until_done, journal.sending)
         self.writer.follow(fetched.own)
         self.tree = fetched.tree or NO_FILES
-        self._entries: Sequence[Entry] = fetched.own
+        self.entries: Sequence[Entry] = fetched.own
         self._began, self._saved_ns = self._clock.monotonic(), 0
         self._last: Capture | None = None
         self._has_led = self.node == 0
@@ -84,8 +84,12 @@ class Snapshotter:
         others_continue: bool = False,
         failed: bool = False,
         announce: bool = False,
+        is_held: bool = False,
     ) -> None:
-        """Takes this node's last snapshot. `names` maps the outputs' paths to their names as artifacts."""
+        """Takes this node's last snapshot, or with `is_held` one that may be followed by another.
+
+        `names` maps the outputs' paths to their names as artifacts.
+        """
         with self._storing, contextlib.suppress(SupersededError):
             if self._is_flushed:
                 return
@@ -106,7 +110,7 @@ class Snapshotter:
             if leads:
                 others = self.group.collect(only_final=not others_continue) if self.group else {}
                 self._commit({self.node: share} | others, failed, announce)
-            self._is_flushed = True
+            self._is_flushed = not is_held
 
     def skip_flush(self) -> None:
         """For when the folders only hold a tree that is already stored, and was fetched for delivery."""
@@ -126,13 +130,13 @@ class Snapshotter:
         if whole := {e.path: e for e in before if e.kind == "file" and e.path in self.schedule.torn}:
             Download(self.record, scanner.root, overwrite=True).get(list(whole.values())).check()
             scanner.scan(full=True)
-            self.tree, self._entries = self.writer.store((whole.get(e.path, e) for e in self._entries), [])
+            self.tree, self.entries = self.writer.store((whole.get(e.path, e) for e in self.entries), [])
             names = ", ".join(whole)
             self.journal.say(f"the job ended as it rewrote {names}: the version before is delivered")
 
     def addressable(self) -> Tree | None:
         """The last tree, with an object of its own for each file that the receipt will list."""
-        entries, scanner = self._entries, self.schedule.scanner
+        entries, scanner = self.entries, self.schedule.scanner
         has_outputs = any(entry.parts and area_of(entry.path) == OUTPUT for entry in entries)
         wanted = set()
         for area in {WORK} if has_outputs else {area_of(entry.path) for entry in entries}:
@@ -147,7 +151,7 @@ class Snapshotter:
 
     def stored_as_artifacts(self) -> list[Entry]:
         own = (self.attempt_id, "artifacts")
-        return [e for e in self._entries if e.is_one_object and e.parts[0][:2] == own]
+        return [e for e in self.entries if e.is_one_object and e.parts[0][:2] == own]
 
     def _keep_storing(self, when_superseded: Callable[[], None]) -> None:
         least = self.group.peers.pause if self.group and self.node else 0.2
@@ -229,10 +233,10 @@ class Snapshotter:
                 needs_check = capture.events == events or not self.committer.is_proven
                 if needs_check and self._has_new_checkpoint(capture):
                     is_save = self.committer.is_proven = True
-                self.tree, self._entries = self.writer.store(capture.stored, capture.sources)
+                self.tree, self.entries = self.writer.store(capture.stored, capture.sources)
                 times = (one.entry.modified_ns for one in capture.sources if not one.entry.grows)
                 self._saved_ns = 0 if capture.doubt else max(times, default=0)
-            self.schedule.changes.adopt(capture, self._entries)
+            self.schedule.changes.adopt(capture, self.entries)
             self.schedule.stored(capture)
             capture.sources, capture.stored, capture.seen = [], [], {}
             self._last = capture
@@ -248,7 +252,7 @@ class Snapshotter:
 
     def _has_new_checkpoint(self, capture: Capture) -> bool:
         is_late, save_pause = capture.bursts > 1, self.schedule.save_pause
-        return not capture.doubt and has_new_checkpoint(capture.sources, self._entries, is_late, save_pause)
+        return not capture.doubt and has_new_checkpoint(capture.sources, self.entries, is_late, save_pause)
 
     def _commit(self, shares: Shares, failed: bool, announce: bool) -> None:
         news = self.committer.commit(shares, failed)

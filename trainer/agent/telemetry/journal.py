@@ -11,7 +11,7 @@ from typing import Literal
 
 from dayfly.errors import DayflyError
 from dayfly.record.curves import CURVES
-from dayfly.record.formats import Heartbeat
+from dayfly.record.formats import Heartbeat, Held
 from dayfly.record.hidden_names import HiddenNames
 from dayfly.record.logs import chunk_name
 from dayfly.record.redact import Redactor
@@ -44,6 +44,7 @@ class Journal:
         self._unspooled = bytearray()
         self._ends_line, self.holds_files = True, False
         self.can_resume = False
+        self.held: Held | None = None
         self.last_output = b""  # of the job
         machine.metrics.touch()
         self._metrics_file, self._metrics_read = machine.metrics, 0
@@ -130,6 +131,7 @@ class Journal:
             activity=self.timesheet.activity(),
             holds_files=self.holds_files,
             can_resume=self.can_resume,
+            held=self.held,
         )
         self.record.write(attempt_key(self.attempt_id, HEARTBEAT, self.node), beat)
 
@@ -189,6 +191,12 @@ class Journal:
                 self._take_metrics(line)
             self._take_metrics(line)
             self._unfinished_line = line.strip()
+
+    def forget_metrics(self) -> None:
+        with self._sending_series, self._sending:
+            self._metrics_file.write_bytes(b"")
+            self.metrics, self._metrics_read, self._unfinished_line = {}, 0, b""
+            self._curves, self._sent_values = CurveRecorder(), -1
 
     def _take_metrics(self, line: bytes) -> None:
         with contextlib.suppress(ValueError, AttributeError, OverflowError, RecursionError):

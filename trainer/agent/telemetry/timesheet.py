@@ -20,7 +20,11 @@ class Timesheet:
         self.history = LoadHistory(now)
 
     def begin(self) -> None:
-        self._began_at = self._now()
+        self._began_at = self._began_at or self._now()
+
+    def waited(self) -> None:
+        """Counts the time since the last sample as idle, if the GPUs report at all."""
+        self.sampled(self._is_measured or None)
 
     def end(self) -> None:
         self._ended_at = self._began_at and self._now()

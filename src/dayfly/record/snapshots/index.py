@@ -7,7 +7,7 @@ index lists all that the run keeps, whichever attempt uploaded it, so only the l
 from collections.abc import Sequence
 from typing import Literal, TypeVar
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from dayfly.errors import RecordError, UsageError
 from dayfly.record.formats import FORMAT, AttemptId, Size, SnapshotLine, Stored, Tree
@@ -15,7 +15,7 @@ from dayfly.record.run_record import END, REQUEST, RunRecord, attempt_key
 from dayfly.record.snapshots.trees import Doubt
 
 NAMES = ("snapshots.json", "snapshots.copy.json")  # so that one damaged object loses no snapshot
-INHERITED = 0  # the attempt id that holds what `resume` copied from another run
+INHERITED = 0  # the attempt id that holds what was copied from another run
 S = TypeVar("S", bound=Stored)
 
 
@@ -41,6 +41,8 @@ class Index(Stored):
     count: Size = 0  # of all that were ever committed
     notes: tuple[str, ...] = ()  # for the receipt: what was given up
     outputs: tuple[Tree, ...] = ()  # where the artifacts are listed, once `rm` has dropped the snapshots
+    # They go on from another run's work, so a job that fails on them is never started with less.
+    is_required: bool = Field(default=False, exclude_if=lambda is_required: not is_required)
 
     @property
     def saves(self) -> int:

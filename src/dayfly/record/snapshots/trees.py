@@ -62,6 +62,11 @@ def area_of(path: str) -> str:
     return path.partition("/")[0]
 
 
+def workdir_paths(entries: Iterable[Entry]) -> set[str]:
+    there = (entry.path for entry in entries if entry.kind != "deleted")
+    return {path.partition("/")[2] for path in there if area_of(path) == WORK}
+
+
 def new_part(attempt_id: int, path: str, size: int) -> Part:
     """Under a key that is never used twice, so that a late writer can overwrite nothing."""
     return Part(attempt_id, "checkpoints", f"{secrets.token_hex(6)}/{files.portable(path)}", size)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from dayfly.market.cost import Rounding, format_usd, usd
 from dayfly.report.comment.markdown import code, fenced, prose, table
 
 MARKER = "<!-- dayfly-preview -->"
@@ -69,7 +70,7 @@ def _headline(entries: Sequence[Entry]) -> str:
         olds = [entry.before for entry in priced if entry.before]
         now, before = _worst([entry.now for entry in priced]), _worst(olds) if olds else None
         whose = "Worst case" if len(entries) == 1 else f"Worst case of {_jobs(len(priced))} together"
-        said.append(f"{whose}: {_amount(now, before)}.")
+        said.append(f"{whose}: {_amount(now, before, 'up')}.")
     if unpriced := len(entries) - len(priced):
         said.append(f"There is no price for {_jobs(unpriced)}.")
     return " ".join(said)
@@ -88,8 +89,8 @@ def _overview(entries: Sequence[Entry]) -> str:
         row = (
             f"{code(entry.name)} {entry.state}".strip(),
             code(entry.offer) if entry.offer else "",
-            _amount(now.hourly, before.hourly if before else None),
-            _amount(now.worst, before.worst if before else None),
+            _amount(now.hourly, before.hourly if before else None, "nearest"),
+            _amount(now.worst, before.worst if before else None, "up"),
             f"**{prose(entry.verdict)}**" if entry.problems and entry.verdict else prose(entry.verdict),
         )
         if (room := room - _size(table(row, []))) < 0:
@@ -99,19 +100,20 @@ def _overview(entries: Sequence[Entry]) -> str:
     return table(("job", "offer", "an hour", "worst case", "verdict"), rows)
 
 
-def _amount(now: Amount, before: Amount | None) -> str:
+def _amount(now: Amount, before: Amount | None, rounding: Rounding) -> str:
     if before is None or (isinstance(now, str) and now == before):
-        return _usd(now)
+        return _usd(now, rounding)
     if isinstance(now, str) or isinstance(before, str):
-        return f"{_usd(now)} (was {_usd(before)})"
-    change = f"{'+' if now > before else '-'}{_usd(abs(now - before))}" if now != before else "no change"
-    return f"{_usd(now)} ({change})"
+        return f"{_usd(now, rounding)} (was {_usd(before, rounding)})"
+    sign = "+" if now > before else "-"
+    change = sign + _usd(abs(now - before), "nearest") if now != before else "no change"
+    return f"{_usd(now, rounding)} ({change})"
 
 
-def _usd(amount: Amount) -> str:
+def _usd(amount: Amount, rounding: Rounding) -> str:
     if isinstance(amount, str):
         return "**unbounded**" if amount == "unbounded" else amount
-    return f"${amount:,.4f}".removesuffix("00")
+    return f"${format_usd(usd(amount).normalize(), rounding)}"
 
 
 def _section(entry: Entry, most: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from dayfly.market.cost import format_range
 from dayfly.report.compare.model import Criterion, Score
 from dayfly.report.reliability import Launches, MarketReliability
 from dayfly.spec.questionnaire import Answers, Topic, Weights
@@ -70,7 +71,8 @@ def steadiness(prices: Sequence[Decimal], rework_share: float | None) -> Part:
         needs = lack if len(prices) < ENOUGH else "an attempt that kept some work"
         return Part(None, f"5 x lowest / highest price / (1 + rework) needs {needs}")
     low, high = min(prices), max(prices)
-    formula = f"5 x lowest ${low} / highest ${high} an hour / (1 + {rework_share:.3f} rework)"
+    ends = format_range((low, high), " / highest $")
+    formula = f"5 x lowest ${ends} an hour / (1 + {rework_share:.3f} rework)"
     if not high:
         formula += ", with 0 / 0 as 1"
     return Part(TOP * float(low / high if high else 1) / (1 + rework_share), formula)

@@ -9,7 +9,7 @@ from decimal import Decimal
 import jinja2
 from markupsafe import Markup
 
-from dayfly.market.cost import usd
+from dayfly.market.cost import Rounding, format_usd, usd
 from dayfly.report.comment.markdown import visible
 from dayfly.spec.units import format_bytes, format_duration
 
@@ -25,8 +25,8 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def money(amount: Decimal) -> str:
-    return f"${amount:,f}"
+def money(amount: Decimal, rounding: Rounding = "nearest") -> str:
+    return f"${format_usd(amount, rounding)}"
 
 
 def duration(seconds: float) -> str:
@@ -65,6 +65,8 @@ def _environment() -> jinja2.Environment:
     forms: dict[str, Callable[..., object]] = {
         "number": number,
         "money": money,
+        "money_down": functools.partial(money, rounding="down"),
+        "money_up": functools.partial(money, rounding="up"),
         "rounded": usd,
         "moment": moment,
         "duration": duration,

@@ -17,13 +17,18 @@ _ORDER = (
     " tags setup run"
 )
 _ANY_GPU = "16GB+"
+_NO_SSH = (
+    "The nodes have no ssh between them, so mpirun, pdsh and DeepSpeed's hostfile cannot start work on the"
+    " others. Every node runs the script: use torchrun, or another launcher that starts on each."
+)
 
 
 class Draft:
     def __init__(self, source: Source, folder: Path | None) -> None:
         self.source, self.folder = source, folder
         self.fields: dict[str, Any] = {}
-        self.wants_gpu = False
+        self.unavailable: list[tuple[Node, str]] = []
+        """The accelerators that dayfly cannot rent, and why. The task is refused if it has no other."""
 
     def accepts(self, node: Node, field: str, value: object) -> bool:
         """Whether a spec can hold the value. If not, the task's key is dropped, with the reason why."""
@@ -50,9 +55,14 @@ class Draft:
     def add(self, field: str, *values: str) -> None:
         self.fields[field] = list(dict.fromkeys([*self.fields.get(field, ()), *values]))
 
+    def lacks(self, node: Node, why: str) -> None:
+        self.unavailable.append((node, why))
+        node.drop(f"{why}; `dayfly gpus --models` lists its GPUs.")
+
     def nodes(self, node: Node) -> None:
         if node and (count := node.parsed(whole_number)) > 1:
             self.fields["nodes"] = count
+            node.changed(_NO_SSH)
 
     def price(self, node: Node) -> None:
         """Sets the price limit. Call it after `nodes`."""
@@ -75,9 +85,12 @@ class Draft:
     def finished(self) -> dict[str, Any]:
         fields, root = self.fields, self.source.root
         if not fields.get("gpu"):
-            if self.wants_gpu or any(map(fields.get, ("provider", "image", "regions", "market"))):
+            if self.unavailable:
+                node, why = self.unavailable[0]
+                raise node.error(why, "Choose one that `dayfly gpus --models` lists, and import again.")
+            if any(map(fields.get, ("provider", "image", "regions", "market"))):
                 fields["gpu"] = [_ANY_GPU]
-                how = f"A cloud job needs a GPU that dayfly knows, so `gpu` is `{_ANY_GPU}`: any card."
+                how = f"A cloud job needs a GPU, so `gpu` is `{_ANY_GPU}`: any card."
                 root.changed(how)
             else:
                 fields |= {"provider": ["local"], "disk": None}

@@ -9,7 +9,7 @@ from pathlib import Path
 from dayfly.spec.importers import dstack_resources
 from dayfly.spec.importers.draft import Draft
 from dayfly.spec.importers.hardware import NO_PORTS
-from dayfly.spec.importers.layout import Layout, exported, is_for_results, script, word
+from dayfly.spec.importers.layout import Layout, exported, script, word
 from dayfly.spec.importers.source import Node
 from dayfly.spec.importers.variables import ADDRESSES, REGISTRY_LOGIN, Variables, holds_secret, is_name
 
@@ -35,7 +35,8 @@ _REASONS = {
     "setup home_dir": "dstack ignores this in a task too.",
     "idle_duration creation_policy fleets instances": "Each run has a new machine, deleted at the end.",
     "stop_duration": "dayfly sets the time between SIGTERM and SIGKILL.",
-    "startup_order stop_criteria groups": "All nodes are alike, start together and run the same script.",
+    "startup_order": "All nodes start together.",
+    "stop_criteria": "The run lasts until the script ends on every node, so no worker may wait forever.",
     "schedule": "Start `dayfly run` from cron or CI.",
     "reservation": "A reservation goes under `options`, by provider.",
 }
@@ -49,6 +50,9 @@ _SWITCHES = {
 def convert(task: Node, draft: Draft, base: Path) -> None:
     if task["type"] and (kind := task["type"].text().strip().lower()) != "task":
         raise task["type"].error(f"`{kind}` is not a dstack task", "Only `type: task` can be imported.")
+    if task["groups"]:
+        hint = "Use `nodes`, with one `commands` and one `resources`, and branch on $DSTACK_NODE_RANK."
+        raise task["groups"].error("dayfly has no node groups: all nodes are alike and run one script", hint)
     draft.copy(task["name"], "name")
     draft.copy(task["image"], "image")
     if "image" not in draft.fields:
@@ -140,18 +144,11 @@ def _file(node: Node, layout: Layout, has_repo: bool) -> None:
 
 
 def _volume(node: Node, layout: Layout) -> None:
-    if node.has_keys:
-        path, on_host = node["path"].text(), bool(node["instance_path"])
-    else:
-        name, _, path = node.text().rpartition(":")
-        on_host = "/" in name
+    path = node["path"].text() if node.has_keys else node.text().rpartition(":")[2]
     if not path.startswith("/"):
         raise node.error("it has no absolute path", "Write it like `name:/path`.")
     node.drop("dstack's volumes cannot be attached, so nothing in this one is there.")
-    if is_for_results(path) or not (on_host or "cache" in path):
-        layout.save(node, path)
-    else:
-        layout.scratch(path)
+    layout.volume(node, path)
 
 
 def _run(task: Node, draft: Draft, layout: Layout, variables: Variables) -> None:

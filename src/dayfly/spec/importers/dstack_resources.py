@@ -20,7 +20,7 @@ _EVENTS = ("no-capacity", "interruption", "error")
 
 def convert(task: Node, draft: Draft) -> None:
     resources = task["resources"]
-    _gpu(resources["gpu"], draft)
+    _gpu(resources["gpu"], draft, task["image"].text())
     _place(task, draft)
     draft.fields["disk"] = "100GB"
     if disk := resources["disk"]:
@@ -59,12 +59,15 @@ def _place(task: Node, draft: Draft) -> None:
             draft.add("regions", region)
 
 
-def _gpu(node: Node, draft: Draft) -> None:
-    if not node:
+def _gpu(node: Node, draft: Draft, image: str) -> None:
+    if not node or node.value == "":
+        node.use()
         return
     unset = Span(1)
     if node.has_keys:
-        names = [name.strip() for item in node["name"].items() for name in item.text().split(",")]
+        names = [
+            name.strip() for item in node["name"].items() for name in item.text().split(",") if name.strip()
+        ]
         wanted = Wanted(
             names,
             node["vendor"].text().lower() or None,
@@ -77,6 +80,10 @@ def _gpu(node: Node, draft: Draft) -> None:
     if wanted.count is unset and wanted.total_memory == Span():
         wanted = replace(wanted, count=Span(1, 1))
         node.changed("With no count, dstack took 1 GPU or more. This asks for exactly 1.")
+    if not wanted.vendor and not wanted.names:  # dstack's own image runs only on NVIDIA, as most others do
+        wanted = replace(wanted, vendor="amd" if "rocm" in image.lower() else "nvidia")
+        if image:
+            node.changed(f"It names no vendor. Going by the image, only {wanted.vendor} cards are listed.")
     if wanted.count.high:
         hardware.add_gpus(draft, node, wanted)
 

@@ -14,6 +14,8 @@ BY_GPU = "dayfly chooses a machine by its GPUs; `dayfly gpus` shows what comes w
 NO_PORTS = "A job's machine opens no ports."
 _SIZES = {"k": 2**-20, "m": 2**-10, "g": 1, "t": 2**10, "p": 2**20}
 _COUNTS = (1, 2, 4, 8)
+# The instance types that come with a GPU, a TPU, Trainium, Inferentia or Gaudi.
+_ACCELERATED = re.compile(r"^((p|gr?|trn|inf|dl)\d\w*[.-]|a[2-9]x?-|ct\d|standard_n|\d+x?[a-z]+\d)|[gt]pu")
 
 
 @dataclass(frozen=True)
@@ -42,23 +44,27 @@ def gigabytes(text: str) -> float:
 
 
 def add_gpus(draft: Draft, node: Node, wanted: Wanted) -> None:
-    draft.wants_gpu = True
     low = max(math.ceil(wanted.count.low), 1)
     counts = [low, *(count for count in _COUNTS if count > low and count in wanted.count)]
     unknown = [name for name in wanted.names if not named(name)]
     if unknown:
-        node.drop(f"dayfly does not know {', '.join(unknown)}; `dayfly gpus --models` lists its GPUs.")
+        draft.lacks(node, f"dayfly does not know {', '.join(unknown)}")
     found = [f"{model}:{count}" for count in counts for model in _models(wanted, count)]
     if not found and not unknown:
-        node.drop("No GPU that dayfly knows fits this; `dayfly gpus --models` lists them.")
+        draft.lacks(node, "dayfly knows no GPU that fits this")
     if draft.accepts(node, "gpu", found):
         draft.add("gpu", *found)
+    else:
+        draft.unavailable.append((node, "dayfly cannot rent this"))
 
 
 def add_instance_type(draft: Draft, node: Node, clouds: Mapping[str, str], has_gpu: bool) -> None:
     name = node.text().strip().lower()
     rows = (row for cloud in dict.fromkeys(clouds.values()) for row in catalog.shipped(cloud))
     row = next((row for row in rows if row.instance_type.lower() == name), None)
+    if row is None and not has_gpu and _ACCELERATED.search(name):
+        draft.lacks(node, f"dayfly does not know the accelerator of {name}")
+        return
     if has_gpu or row is None:
         node.drop(BY_GPU)
         return

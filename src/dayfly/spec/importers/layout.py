@@ -12,6 +12,8 @@ from dayfly.spec.importers.variables import holds_secret
 
 _EMPTY = "$DAYFLY_INPUT_DIR/.start/work"
 _CLONE = "$DAYFLY_INPUT_DIR/.start/clone"
+_MOUNTS = ".mounts"
+_CACHE = re.compile(r"(^|/)(\.cache|(hf|huggingface|pip|uv)[_-]?(cache|home))(/|$)", re.IGNORECASE)
 _CHECKPOINTS = re.compile(r"checkpoint|ckpt", re.IGNORECASE)
 _WRITTEN = re.compile(
     r"checkpoint|ckpt|(?<![a-z])(out(put)?s?|results?|artifacts?|logs?|runs)(?![a-z])", re.IGNORECASE
@@ -28,7 +30,8 @@ place() {
   local link
   mkdir -p "$(dirname "$2")" "$DAYFLY_INPUT_DIR"
   link=$(cd "$(dirname "$2")" && pwd -P)/$(basename "$2")
-  if [[ $link == "$uploaded"/* ]]; then rm -rf "$2"; elif [[ -L $2 && ! -e $2 ]]; then rm "$2"; fi
+  if [[ $link == "$uploaded"/* ]]; then rm -rf "$2"; fi
+  if [[ -L $2 && (! -e $2 || $(readlink "$2") == "$1") ]]; then rm "$2"; fi
   if [[ -L $2 ]]; then echo "$2 is in the way: a link of yours, or of another run or node" >&2; exit 1; fi
   if [[ -e $2 ]]; then rmdir "$2" || { echo "$2 is in the way" >&2; exit 1; }; fi
   ln -sn "$1" "$2"
@@ -46,6 +49,7 @@ class Layout:
         self._first: list[str] = []
         self._placed: list[tuple[str, str]] = []
         self._names: set[str] = set()
+        self._mounts: set[str] = set()
         self._saves = self._has_checkpoints = self._start_is_input = False
 
     def local(self, text: str) -> Path:
@@ -78,26 +82,11 @@ class Layout:
         """Another name for the folder where scripts begin."""
         self._placed.append((path, f'place "$PWD" {word(path)}'))
 
-    def stage(self, node: Node, address: str, path: str) -> bool:
+    def stage(self, node: Node, address: str, path: str) -> None:
         path = posixpath.normpath(path)
-        is_folder = True
-        if "://" not in address:
-            if _CREDENTIALS.search(address) or _CREDENTIALS.search(path):
-                why = "These look like credentials, which an input would copy to the store. Use `secrets`."
-                node.drop(why)
-                return False
-            found = self.local(address)
-            if not os.path.exists(found):  # noqa: PTH110
-                node.changed(f"{found} does not exist here, and must before a launch.")
-            address, is_folder = self.draft.local(address, found), not os.path.isfile(found)  # noqa: PTH113
-        elif not address.lower().startswith(("s3://", "gs://")):
-            why = "An input is local, or at `s3://` or `gs://`. For S3's API elsewhere, give an `endpoint`."
-            node.drop(why)
-            return False
-        name = self._name(path)
-        if not self.draft.put(node, "inputs", {name: address}):
-            return False
-        staged = f'"$DAYFLY_INPUT_DIR/{name}"'
+        if not (found := self._input(node, address, path)):
+            return
+        staged, is_folder = found
         if not is_folder or path not in (".", self.start):
             self._placed.append((path, f"place {staged} {word(path)}"))
         elif self._owns_start():
@@ -105,7 +94,34 @@ class Layout:
         else:
             self._first.insert(0, f"place {staged} {word(self.start or '.')}")
             self._start_is_input = True
-        return True
+
+    def mount(self, node: Node, path: str, sources: list[tuple[Node, str, str]]) -> None:
+        """A copy of a bucket that the job may write to. Each source has its path inside the mount.
+
+        It lies in the workdir, where what `setup` made is not stored and what `run` changes is.
+        """
+        path, self._saves = posixpath.normpath(path), True
+        kept = f"{_MOUNTS}/{self._name(path, taken=self._mounts)}"
+        folder = f'"$uploaded/{kept}"'
+        lines = []
+        for item, address, inside in sources:
+            if found := self._input(item, address, posixpath.normpath(f"{path}/{inside}")):
+                target = f"{folder}/{shlex.quote(inside)}" if inside else folder
+                lines.append(f'mkdir -p "$(dirname {target})"')
+                lines.append(f"[[ -e {target} ]] || mv {found[0]} {target}")
+        self._placed.append((path, "\n".join([*lines, f"mkdir -p {folder}", f"place {folder} {word(path)}"])))
+        node.changed(
+            "This is a copy, made before the job starts. What `run` writes to it survives a reclaim and comes"
+            f" back under workdir/{kept}, but does not reach the bucket."
+        )
+        self._note_nodes(node, path)
+
+    def volume(self, node: Node, path: str) -> None:
+        if _CACHE.search(path) and not is_for_results(path):
+            self._placed.append((path, f"mkdir -p {word(path)}"))
+            node.changed(f"{path} is a cache, so it starts empty on each machine and is not stored.")
+        else:
+            self.save(node, path)
 
     def save(self, node: Node, path: str) -> None:
         """Provides a folder in place of a bucket or volume that the job writes to."""
@@ -115,15 +131,11 @@ class Layout:
             self._placed.append((path, f'place "$DAYFLY_CHECKPOINT_DIR" {word(path)}'))
             kept = "keeps what is written there for later attempts and `fetch --checkpoints`"
         else:
-            folder = f'"$DAYFLY_OUTPUT_DIR/{self._name(path)}"'
+            folder = f'"$DAYFLY_OUTPUT_DIR/{self._name(path, taken=self._names)}"'
             self._placed.append((path, f"mkdir -p {folder}\nplace {folder} {word(path)}"))
             kept = "stores what is written there as artifacts"
         node.changed(f"{path} starts empty, and the run {kept}. List data that was there under `inputs`.")
-        if "nodes" in self.draft.fields:
-            node.changed(f"Each node has a {path} of its own, and does not see what another writes there.")
-
-    def scratch(self, path: str) -> None:
-        self._placed.append((path, f"mkdir -p {word(path)}"))
+        self._note_nodes(node, path)
 
     def setup(self) -> list[str]:
         """Lines that go before the task's own, while errors still stop the script."""
@@ -140,9 +152,39 @@ class Layout:
         if "workdir" not in self.draft.fields:
             how = "The task uploaded no folder. dayfly uploads the spec's, less what .dayflyignore names."
             root.changed(how)
+        if self.start and not self._is_in_upload(self.start):
+            root.changed("The scripts start outside the uploaded folder, so files saved there are not kept.")
         if not self._saves and "DAYFLY_OUTPUT_DIR" not in scripts:
             how = "The machine is deleted at the end. Only the workdir and $DAYFLY_OUTPUT_DIR are kept."
             root.changed(how)
+
+    def _input(self, node: Node, address: str, path: str) -> tuple[str, bool] | None:
+        """Adds an input. Returns its path on the machine, as a word for bash, and whether it is a folder."""
+        is_folder = True
+        if "://" not in address:
+            if _CREDENTIALS.search(address) or _CREDENTIALS.search(path):
+                why = "These look like credentials, which an input would copy to the store. Use `secrets`."
+                node.drop(why)
+                return None
+            found = self.local(address)
+            if not os.path.exists(found):  # noqa: PTH110
+                node.changed(f"{found} does not exist here, and must before a launch.")
+            address, is_folder = self.draft.local(address, found), not os.path.isfile(found)  # noqa: PTH113
+        elif not address.lower().startswith(("s3://", "gs://")):
+            why = "An input is local, or at `s3://` or `gs://`. For S3's API elsewhere, give an `endpoint`."
+            node.drop(why)
+            return None
+        name = self._name(path, taken=self._names)
+        if not self.draft.put(node, "inputs", {name: address}):
+            return None
+        return f'"$DAYFLY_INPUT_DIR/{name}"', is_folder
+
+    def _note_nodes(self, node: Node, path: str) -> None:
+        if "nodes" in self.draft.fields:
+            node.changed(f"Each node has a {path} of its own, and does not see what another writes there.")
+
+    def _is_in_upload(self, path: str) -> bool:
+        return "workdir" in self.draft.fields and f"{path}/".startswith(f"{self.code}/")
 
     def _owns_start(self) -> bool:
         in_code = self.code is not None and f"{self.start}/".startswith(f"{self.code}/")
@@ -155,10 +197,10 @@ class Layout:
         self.code = posixpath.normpath(path)
         return self.code
 
-    def _name(self, path: str) -> str:
+    def _name(self, path: str, taken: set[str]) -> str:
         stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", posixpath.basename(path)).strip(".-")[:80] or "files"
-        name = stem if stem not in self._names else f"{len(self._names)}-{stem}"
-        self._names.add(name)
+        name = stem if stem not in taken else f"{len(taken)}-{stem}"
+        taken.add(name)
         return name
 
 

@@ -39,8 +39,9 @@ def convert(task: Node, draft: Draft, base: Path) -> None:
     for mount in task["file_mounts"].entries():
         _mount(mount, layout, variables)
     for volume in task["volumes"].entries():
-        volume.drop("SkyPilot's volumes cannot be attached.")
-        layout.save(volume, _remote(volume.key))
+        _volume(volume, volume.key, layout, variables)
+    for volume in task["resources"]["volumes"].items():
+        _volume(volume, volume["path"].text(), layout, variables)
     _scripts(task, draft, layout, variables)
     task.drop_each(_REASONS)
 
@@ -60,6 +61,9 @@ def _variables(task: Node, variables: Variables) -> None:
                 name = node.key if item.has_keys else node.text().removeprefix("secrets:")
                 if name.startswith("SKYPILOT_DOCKER_"):
                     node.drop(REGISTRY_LOGIN)
+                    continue
+                if item.has_keys and node.value == "":  # null asks for a value, and this is one
+                    variables.given(node, name, node.text())
                     continue
                 has_value = item.has_keys and not node.has_keys and node.text()
                 why = "Its value was not copied." if has_value else "It comes from your environment."
@@ -108,6 +112,12 @@ def _workdir(node: Node, layout: Layout, variables: Variables) -> None:
             node.changed("dayfly does not read .skyignore. Copy it to .dayflyignore.")
 
 
+def _volume(node: Node, path: str, layout: Layout, variables: Variables) -> None:
+    node.drop("SkyPilot's volumes cannot be attached.")
+    if expanded := _expanded(node, path, variables):
+        layout.volume(node, _remote(expanded))
+
+
 def _mount(node: Node, layout: Layout, variables: Variables) -> None:
     if (path := _expanded(node, node.key, variables)) is None:
         return
@@ -127,11 +137,16 @@ def _mount(node: Node, layout: Layout, variables: Variables) -> None:
             sources.drop("The path's name suggests that the job writes here, so this bucket is not read.")
         layout.save(node, path)
         return
-    for item in sources.items():
-        if source := _expanded(item, item.text(), variables):
-            target = path if item is sources else f"{path}/{posixpath.basename(source.rstrip('/'))}"
-            if layout.stage(item, source, target) and is_live:
-                node.changed("This is a copy, made before the job starts. What is written to it is lost.")
+    found = [
+        (item, source, "" if item is sources else posixpath.basename(source.rstrip("/")))
+        for item in sources.items()
+        if (source := _expanded(item, item.text(), variables))
+    ]
+    if is_live:
+        layout.mount(node, path, found)
+    else:
+        for item, source, inside in found:
+            layout.stage(item, source, f"{path}/{inside}")
 
 
 def _scripts(task: Node, draft: Draft, layout: Layout, variables: Variables) -> None:

@@ -122,6 +122,8 @@ def _accelerator(node: Node, text: str, draft: Draft) -> None:
     if memory := re.fullmatch(r"([0-9]{1,6}\s*[MGT]B)(\+?)", words[0], re.IGNORECASE):
         size = hardware.gigabytes(memory[1])
         wanted = Wanted((), vendor, Span(size, math.inf if memory[2] else size), counted)
+        if memory[2] and not vendor:
+            node.changed("AMD cards fit this too. If the job needs CUDA, name its GPUs.")
     else:
         wanted = Wanted([_NAMES.get(words[0].lower(), words[0])], vendor, count=counted)
     hardware.add_gpus(draft, node, wanted)

@@ -50,7 +50,7 @@ class Variables:
         return dict(self.draft.fields.get("env", {}))
 
     def given(self, node: Node, name: str, value: str) -> None:
-        if looks_secret(name, value):
+        if value and looks_secret(name, value):
             self.secret(node, name, "This looks like a secret, so its value was not copied.")
         elif name == "PATH":
             parts = re.split(r"\$PATH\b|\$\{PATH\}", value)
