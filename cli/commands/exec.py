@@ -21,6 +21,7 @@ def exec(run: str, words: tuple[str, ...], node: int, storage: str | None) -> in
     One quoted word, like 'ls | wc', is bash. The command has no input and no terminal. Ctrl-C ends it.
     """
     import contextlib
+    import signal
 
     from dayfly.cli.views import show
     from dayfly.record.mailbox import Exec
@@ -35,6 +36,7 @@ def exec(run: str, words: tuple[str, ...], node: int, storage: str | None) -> in
     if node >= attempt.offer.nodes:
         raise UsageError(f"the run has no node {node}", f"The last is {attempt.offer.nodes - 1}.", "--node")
     answers = replies(record, attempt, key_of(record, notes), Exec(argv=command, node=node), notes)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too ends the command at once
     try:
         with contextlib.closing(answers):
             for reply in answers:

@@ -1,6 +1,5 @@
 """`--hold`, `exec` and `retry` as a user types them, with the run's key in real Pulumi state."""
 
-import signal
 import subprocess
 
 import pytest
@@ -27,7 +26,7 @@ def test_a_command_is_held_looked_into_and_retried_until_it_works(workdir, home,
     assert (done.stdout, done.stderr) == ("rate\ntrain.py\n", "--json\n")
     endless = start_dayfly("exec", "fix", "--", "bash", "-c", "echo begun; sleep 600")
     assert endless.stdout.readline() == "begun\n"
-    endless.send_signal(signal.SIGINT)
+    endless.terminate()
     endless.communicate()
     assert endless.returncode == 130
     wait_for(lambda: "exec 2 was ended" in log_of(stores.find("fix")))
