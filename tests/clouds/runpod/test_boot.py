@@ -108,5 +108,5 @@ def test_outputs_that_could_not_be_stored_are_kept_and_recovered_with_new_keys(
     assert cloud.only().starts == 2 and len(cloud.server.seen("DELETE", cloud.only().id)) == 1
 
 
-def test_a_held_machine_takes_a_command_and_a_retry(cloud, rehearse):
-    fix_in_place.check(rehearse(**fix_in_place.JOB), cloud.meter.billing)
+def test_a_held_machine_takes_a_command_and_a_retry(cloud, rehearse, volumes):
+    fix_in_place.check(rehearse(storage=volumes.new_volume(), **fix_in_place.JOB), cloud.meter.billing)
