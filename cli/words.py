@@ -1,6 +1,10 @@
 """The words after `--` on a command line. They are the user's own, and never dayfly's arguments or flags."""
 
+import os
+import re
+import shutil
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -24,6 +28,16 @@ def split_at_dashes(arguments: Sequence[str]) -> tuple[list[str], tuple[str, ...
     return list(arguments[:at]), tuple(arguments[at + 1 :])
 
 
+def _is_job(word: str) -> bool:
+    """Scripts write `-- JOB`, so that no file's name is taken for a flag. No command starts with these."""
+    if script := re.fullmatch(r"(?i)(.+\.py)(:\w+)?", word):
+        return os.path.isfile(script[1]) and b"training_job" in Path(script[1]).read_bytes()
+    has_suffix = word.lower().endswith((".yaml", ".yml", ".toml", ".json"))
+    if has_suffix and (os.path.isfile(word) or " " not in word):
+        return True
+    return os.path.isdir(word) and not shutil.which(word)
+
+
 class _Words(click.Argument):
     def __init__(self, names: Sequence[str], hint: str, **settings: Any) -> None:
         super().__init__(names, **settings)
@@ -40,7 +54,11 @@ class _Words(click.Argument):
             own, words = split_at_dashes(args)
             hint = self._hint.format(command=ctx.command_path)
             try:
-                values, extra, order = parse_own(own)
+                values, extra, order = parse_own(list(own))
+                names = (one.name for one in ctx.command.params if isinstance(one, click.Argument))
+                given = (values.get(name) for name in names)
+                if words and _is_job(words[0]) and not any(isinstance(v, str | tuple) and v for v in given):
+                    (values, extra, order), words = parse_own(list(args)), ()
             except click.NoSuchOption as error:
                 if "--" in args:
                     raise

@@ -73,8 +73,6 @@ def script_of(words: Sequence[str], folder: Path) -> str:
     if first.startswith("-") or not first.strip():
         hint = "dayfly's own flags, and JOB if there is one, go before `--`."
         raise UsageError(f"the command starts with `{first}`, which is not a program", hint)
-    if re.fullmatch(r"(?i)\S+\.(ya?ml|toml|json)", first):
-        raise UsageError(f"`{first}` is not a program", "A spec file goes before `--`.")
     if program := {".py": "python", ".sh": "bash"}.get(Path(first).suffix):
         file = folder / first
         if (

@@ -209,7 +209,6 @@ def test_words_after_a_job_replace_its_args_and_are_never_flags(cli):
         ("up job.yaml --lr 3", "go after `--`"),
         ("preview bash train.py", "go after `--`"),
         ("run train.py", "`dayfly run -- python train.py`"),
-        ("run -- job.yaml", "goes before `--`"),
         ("run -- --lr 3", "go before `--`"),
         ("run -- train.py", "`-- python train.py`"),
         ("run --hold soon -- true", "--hold: "),
@@ -234,3 +233,11 @@ def test_the_spec_that_init_writes_runs_as_it_is(cli):
     )
     cli("init")
     assert Rehearsal("job.yaml").watch().metrics == {"loss": 1}
+
+
+@pytest.mark.parametrize("job", ["my job.json", "jobs", "mine.py", "mine.py:train"])
+def test_a_job_may_follow_the_dashes_as_the_generated_workflows_have_it(cli, job):
+    spec = '{"name": "mine", "provider": "local", "run": "true"}'
+    script = "import dayfly\n@dayfly.training_job(provider='local')\ndef train(): ...\n"
+    write({"my job.json": spec, "jobs/a.json": spec, "mine.py": script})
+    assert cli("preview", "--offline", "--", job).out == cli("preview", "--offline", job).out
