@@ -1,6 +1,6 @@
 """The words after `--` on a command line. They are the user's own, and never dayfly's arguments or flags."""
 
-import os
+import contextlib
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -30,12 +30,15 @@ def split_at_dashes(arguments: Sequence[str]) -> tuple[list[str], tuple[str, ...
 
 def _is_job(word: str) -> bool:
     """Scripts write `-- JOB`, so that no file's name is taken for a flag. No command starts with these."""
-    if script := re.fullmatch(r"(?i)(.+\.py)(:\w+)?", word):
-        return os.path.isfile(script[1]) and b"training_job" in Path(script[1]).read_bytes()
-    has_suffix = word.lower().endswith((".yaml", ".yml", ".toml", ".json"))
-    if has_suffix and (os.path.isfile(word) or " " not in word):
-        return True
-    return os.path.isdir(word) and not shutil.which(word)
+    with contextlib.suppress(OSError):  # no such script, or a command that is too long for a name
+        if script := re.fullmatch(r"(?i)(.+\.py)(:\w+)?", word):
+            return b"training_job" in Path(script[1]).read_bytes()
+        if word.lower().endswith((".yaml", ".yml", ".toml", ".json")) and (
+            " " not in word or Path(word).is_file()
+        ):
+            return True
+        return bool(word) and Path(word).is_dir() and not shutil.which(word)
+    return False
 
 
 class _Words(click.Argument):
