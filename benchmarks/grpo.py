@@ -18,6 +18,7 @@ from statistics import fmean
 from typing import Any
 from unittest import mock
 
+from dayfly.data import coverage
 from dayfly.data.dataset import Dataset
 from dayfly.spec.load import load
 from dayfly.trainer.recipes.rewards import Reply, Rewards
@@ -89,7 +90,8 @@ def with_trl(given: dict[str, Any], folder: Path, clock: Clock) -> Run:
             clock.stop()
 
     rows, rewards, lengths = list(Dataset(given["dataset"]).prompts()), Rewards(given["rewards"]), []
-    order = Order(len(rows), given["eval_fraction"], given["seed"])
+    mixed, count = Order(len(rows), given["seed"]), coverage.held_out(len(rows), given["eval_fraction"])
+    order = Order(len(rows), given["seed"], [mixed.row(place) for place in range(count)])
     asked = order.batch(0, given["max_steps"] * given["batch_size"])
 
     def reward(completions: Any, completion_ids: Any, row: list[int], **_: Any) -> list[float | None]:

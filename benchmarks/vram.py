@@ -19,6 +19,16 @@ MODES: dict[str, dict[str, Any]] = {
     "lora, checkpointing": {"gradient_checkpointing": True},
     "full": {"tuning": "full"},
     "full, checkpointing": {"tuning": "full", "gradient_checkpointing": True},
+    "qlora": {"tuning": "qlora"},
+    "qlora, least": {
+        "tuning": "qlora",
+        "gradient_checkpointing": True,
+        "micro_batch_size": 1,
+        "batch_size": 2,
+    },
+    "dpo": {"kind": "dpo"},
+    "dpo, qlora": {"kind": "dpo", "tuning": "qlora", "gradient_checkpointing": True},
+    "dpo, full": {"kind": "dpo", "tuning": "full"},
     "grpo": {"kind": "grpo", "max_new_tokens": 16, "max_steps": 1},
 }
 LAYERS = 12

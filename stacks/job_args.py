@@ -102,10 +102,12 @@ class HooksArgs(TypedDict, total=False):
 
 class _RecipeArgs(TypedDict, total=False):
     model: Required[str]
+    revision: str
     dataset: Required[str]
     dataset_config: str
     dataset_split: str
-    dataset_columns: Mapping[str, str]
+    dataset_columns: Mapping[str, str | Sequence[str]]
+    epochs: float
     max_steps: int
     max_rows: int
     batch_size: int
@@ -114,10 +116,12 @@ class _RecipeArgs(TypedDict, total=False):
     max_length: int
     lora_rank: int
     lora_alpha: int
+    merge: bool
     gradient_checkpointing: bool
     precision: Literal["auto", "bf16", "fp32"]
     parallel: Literal["ddp", "fsdp"]
     vram: Size
+    eval_dataset: str
     eval_fraction: float
     eval_steps: int
     seed: int
@@ -126,7 +130,13 @@ class _RecipeArgs(TypedDict, total=False):
 
 class SftArgs(_RecipeArgs, total=False):
     kind: Required[Literal["sft"]]
-    tuning: Literal["lora", "full"]
+    tuning: Literal["lora", "qlora", "full"]
+
+
+class DpoArgs(_RecipeArgs, total=False):
+    kind: Required[Literal["dpo"]]
+    tuning: Literal["lora", "qlora", "full"]
+    beta: float
 
 
 class RewardArgs(TypedDict, total=False):
@@ -140,6 +150,7 @@ class RewardArgs(TypedDict, total=False):
 
 class GrpoArgs(_RecipeArgs, total=False):
     kind: Required[Literal["grpo"]]
+    tuning: Literal["lora", "qlora"]
     rewards: Required[str | RewardArgs | Sequence[str | RewardArgs]]
     group_size: int
     max_new_tokens: int
@@ -256,7 +267,7 @@ class JobArgs(TypedDict, total=False):
     args: Input[Sequence[Input[Scalar]]]
     function: str
     notify: str
-    recipe: SftArgs | GrpoArgs
+    recipe: SftArgs | DpoArgs | GrpoArgs
     outputs: OneOrMore
     checkpoints: CheckpointsArgs
     health: HealthArgs

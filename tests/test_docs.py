@@ -11,7 +11,7 @@ from dayfly.components import registry
 from dayfly.record.formats import Reason, Receipt, Status
 from dayfly.spec.model import JobSpec, Limits
 from dayfly.spec.policy import Rules
-from dayfly.spec.recipes import Grpo, Sft
+from dayfly.spec.recipes import Dpo, Grpo, Sft
 from docs import generate
 from tests.manual.pages import PAGES, SPANS
 from tests.manual.shell import product_source
@@ -60,7 +60,7 @@ def test_a_generated_page_is_up_to_date(page):
         ("commands.md", r"^## {}$", dayfly.commands),
         *(
             ("spec.md", r"^\| `{}` \|.*\| \S.* \|$", model.model_fields.keys() - {"kind"})
-            for model in (JobSpec, Limits, Sft, Grpo, Rules, *OPTIONS)
+            for model in (JobSpec, Limits, Sft, Dpo, Grpo, Rules, *OPTIONS)
         ),
         ("record.md", "`{}`", [*Receipt.model_fields, *get_args(Status), *get_args(Reason)]),
     ],

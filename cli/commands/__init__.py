@@ -15,10 +15,10 @@ from dayfly.cli.options import debug_option
 
 # `dayfly --help` groups the commands by purpose, in the order in which a new user needs them.
 SECTIONS = {
-    "Write a job": ("init", "import", "validate", "gpus"),
+    "Write a job": ("init", "import", "validate", "rows", "gpus"),
     "Run it": ("preview", "run", "up", "watch", "sweep"),
     "Fix it and go on": ("retry", "exec", "resume", "rerun"),
-    "Look at runs": ("ls", "status", "logs", "fetch", "ssh", "cost"),
+    "Look at runs": ("ls", "status", "logs", "fetch", "try", "ssh", "cost"),
     "Clean up": ("destroy", "reap", "recover", "rm"),
     "Get a cloud ready, or choose one": ("setup", "check", "bench", "compare"),
     "For other tools": ("comment", "completion", "schema", "policy-pack", "engine"),

@@ -49,7 +49,7 @@ def plan_document(plan: Plan) -> dict[str, object]:
         "ends_bill": terms.ends_bill,
         "credentials": credentials(plan.spec, terms),
         "notes": [*terms.notes, *plan.notes],
-        "recipe": plan.recipe.document(plan.offers[0].gpu_count),
+        "recipe": plan.recipe.document(plan.offers[0].gpu_count, plan.offers[0].gpu),
         "upload": {"files": len(workdir.files), "bytes": workdir.bytes},
         "inputs": {
             item.name: {"files": len(item.files), "bytes": item.size} if item.files else None
@@ -190,7 +190,7 @@ def plan_rows(plan: Plan, terms: Terms) -> list[tuple[str, str]]:
     for item in plan.contents.inputs:
         size = f"{counted(len(item.files), 'file')}, {format_bytes(item.size)}"
         rows.append(("input", f"{item.name}: {size if item.files else 'not listed'}"))
-    rows += plan.recipe.rows(offer.gpu_count)
+    rows += plan.recipe.rows(offer.gpu_count, offer.gpu)
     if (seconds := plan.spec.health.burn_in) and not plan.spec.trial.enabled:
         each = f"{_usd(offer.hourly_usd * seconds / HOUR)} an attempt"
         rows.append(("burn-in", f"{format_duration(seconds)} before the job, {each}"))

@@ -17,7 +17,7 @@ from dayfly.stacks.reporter import Reporter
 # A recipe's settings that do not change the work done for one sample.
 _SAME_WORK = {
     *("micro_batch_size", "gradient_checkpointing", "parallel", "vram"),
-    *("max_steps", "learning_rate", "seed", "checkpoint_seconds"),
+    *("max_steps", "epochs", "merge", "learning_rate", "seed", "checkpoint_seconds"),
 }
 
 

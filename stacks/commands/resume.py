@@ -57,6 +57,7 @@ def _plan(old: RunRecord, overrides: Mapping[str, object], policy: PolicySource 
     hooks.require_approved(old, overrides)
     run = revisions.latest(old)
     job = replace(_job(old, run, overrides), policies=_policies(old, policy))
+    earlier.require_same_recipe(job, old, kept)
     try:
         job_secrets.from_environment(job.spec.secrets)
     except UsageError as error:

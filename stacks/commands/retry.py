@@ -190,7 +190,8 @@ def _require_same_inputs(record: RunRecord, contents: Contents) -> None:
     launched = record.run.created_at.timestamp()
     for item in contents.inputs:
         here, there = inputs.local_files(item), staged.get(item.name, {})
-        newer = (name for name, path in here.items() if path.stat().st_mtime >= launched)
+        # Not by mtime, which `mv` and `cp -p` carry over from an older file.
+        newer = (name for name, path in here.items() if path.stat().st_ctime >= launched)
         if here.keys() != there.keys() or any(
             files.describe(here[name], name) != there[name] for name in newer
         ):

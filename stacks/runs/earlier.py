@@ -1,15 +1,19 @@
 """An ended run as the start of a new one: what `resume`, `rerun` and `run --from` share."""
 
 import contextlib
+from fnmatch import fnmatch
 
 from dayfly.errors import DayflyError, UsageError
+from dayfly.plan import resuming
 from dayfly.plan.decide import Nothing, decide
 from dayfly.plan.receipt import current_receipt
-from dayfly.record import formats
+from dayfly.record import formats, revisions
 from dayfly.record.formats import FINAL, Receipt
 from dayfly.record.run_record import CLOSED, RunRecord
 from dayfly.record.snapshots import index
 from dayfly.record.snapshots.index import Index
+from dayfly.record.snapshots.trees import CHECKPOINTS
+from dayfly.spec.load import Job
 from dayfly.stacks.attempts.status import observe
 from dayfly.stacks.prepare.upload import has_code
 from dayfly.stacks.reporter import Clock, Reporter
@@ -70,3 +74,14 @@ def snapshots_of(old: RunRecord, number: int | None) -> Index:
         chosen = kept.numbered(number).model_copy(update={"state": "kept", "doubt": None})
         found = [*(one for one in found if one.number < number), chosen]
     return Index(snapshots=tuple(found), count=kept.count, is_required=kept.is_required)
+
+
+def require_same_recipe(job: Job, old: RunRecord, kept: Index) -> None:
+    """The machine would refuse the checkpoint, but only once it is paid for."""
+    was, recipe = revisions.latest(old).spec.recipe, job.spec.recipe
+    if was and recipe and (why := resuming.objection(resuming.fixed(was), recipe)):
+        saved = (
+            entry for one in kept.best_first[:1] for each in revisions.entries_of(old, one) for entry in each
+        )
+        if any(fnmatch(entry.path, f"{CHECKPOINTS}/step-*.pt") for entry in saved):
+            raise job.document.error(("recipe",), f"the run `{old.run_id}` {why}", resuming.HINT)

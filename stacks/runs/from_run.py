@@ -37,6 +37,7 @@ def plan_job(
     old = stores.find_near(run, stores.resolve(chosen_storage(job, storage) or stores.local_default()))
     earlier.tear_down_if_ended(old, reporter)
     kept = earlier.snapshots_of(old, snapshot)
+    earlier.require_same_recipe(job, old, kept)
     return make_plan(job, storage, lambda spec: ContinuedContents(spec, old, kept))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from dayfly.errors import NoOfferError
 from dayfly.market.cost import GB
-from dayfly.plan import architecture, host_memory
+from dayfly.plan import architecture, disk, host_memory
 from dayfly.spec.load import load
 from dayfly.spec.recipes import Sft
 from dayfly.stacks.prepare.plan import review_plan
@@ -36,6 +36,17 @@ def test_eight_gpus_hold_one_copy_of_a_fully_tuned_model_between_them():
     model = architecture.read(configs.LLAMA_8B)
     recipe = Sft(kind="sft", model="m", dataset="d", tuning="full", parallel="fsdp")
     assert 4 * model.weights / GB < host_memory.recipe_gb(model, recipe, 8) < 64
+
+
+def test_merging_takes_disk_for_a_second_model_and_memory_only_if_the_base_is_converted():
+    def more(stored):
+        model = architecture.read(configs.LLAMA_8B | {"torch_dtype": stored})
+        plain, merged = (Sft(kind="sft", model="m", dataset="d", merge=merge) for merge in (False, True))
+        memory = host_memory.recipe_gb(model, merged, 1) - host_memory.recipe_gb(model, plain, 1)
+        return memory, disk.recipe_gb(model, merged, True) - disk.recipe_gb(model, plain, True)
+
+    assert more("bfloat16")[0] < 5 < 15 < more("float32")[0]
+    assert more("bfloat16")[1] == 30
 
 
 def test_the_cheapest_machine_is_kept_unless_it_has_too_little(types):

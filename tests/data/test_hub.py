@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from dayfly.data.hub import Repository
-from dayfly.data.splits import files_of
+from dayfly.data.splits import Evaluation, files_of
 from dayfly.errors import UsageError
 from tests.data import hub as emulator
 
@@ -87,3 +87,23 @@ def test_the_machine_reads_a_gated_dataset_with_the_hubs_own_client(hub):
     ]
     assert said[3].startswith("a/none cannot get the dataset from the hub: 404")
     assert not any("train-1" in path for _, path, _ in hub.requests)
+
+
+@pytest.mark.parametrize(
+    ("splits", "trained", "wanted"),
+    [
+        ("train test validation", None, "validation"),
+        ("train test validation", "validation", "test"),
+        ("train_sft test_gen test_sft", "train_sft", "test_sft"),
+        ("holdout", None, "holdout"),
+        ("train", "train", None),
+        ("train test_gen test_sft", None, None),
+    ],
+)
+def test_an_eval_dataset_takes_the_split_that_is_meant_for_it(splits, trained, wanted):
+    names = {split: f"data/{split}-00000-of-00001.parquet" for split in splits.split()}
+    if wanted:
+        assert files_of(names.values(), (), None, Evaluation(trained)) == [names[wanted]]
+    else:
+        with pytest.raises(UsageError, match="no single split"):
+            files_of(names.values(), (), None, Evaluation(trained))

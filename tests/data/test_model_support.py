@@ -12,6 +12,7 @@ from dayfly.spec.load import load
 from dayfly.stacks.prepare.plan import make_plan
 from dayfly.stacks.prepare.recipe.hub import Hub
 from tests.data.configs import TINY
+from tests.harness import Rehearsal
 
 USUAL = ("model.safetensors", "tokenizer.json")
 SHARDS = ("model.safetensors.index.json", "model-00001-of-00002.safetensors", "tokenizer.json")
@@ -201,6 +202,19 @@ def test_a_model_in_a_bucket_is_checked_and_estimated(plan, minio):
     put("config.json", REFUSED[0][0])
     with pytest.raises(UsageError, match="quantized"):
         plan(None, **job)
+
+
+@pytest.mark.slow
+def test_another_runs_model_is_checked_and_estimated(plan, workdir):
+    plan(TINY, place="folder")
+    template = "{{ raise_exception('no chats') }}"
+    (workdir / "m" / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    first = Rehearsal({"provider": "local", "run": "cp -r m $DAYFLY_OUTPUT_DIR/model"}).watch()
+    job = {"place": "$DAYFLY_INPUT_DIR/base", "inputs": {"base": f"run:{first.run_id}/model"}}
+    with pytest.raises(UsageError, match="d.jsonl:1: .*no chats"):
+        plan(None, **job)
+    (workdir / "d.jsonl").write_text('{"text": "a"}\n' * 3)
+    assert plan(None, **job).recipe.fit.model.width == 576
 
 
 @pytest.mark.slow

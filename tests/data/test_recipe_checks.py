@@ -70,7 +70,7 @@ def test_a_declared_token_opens_a_gated_model_and_dataset(job, hub):
     hub.repositories["datasets/a/b"] = Repository({"train.csv": b"", "test.csv": b""}, "gated")
     plan = make_plan(job({"model": "a/gated", "dataset": "a/b"}, secrets=["HF_TOKEN"]))
     assert (plan.recipe.notes, plan.recipe.fit.model.width) == ([], 576)
-    assert plan.recipe.dataset.startswith("a/b on the hub (train.csv)")
+    assert plan.recipe.datasets["dataset"].text.startswith("a/b on the hub (train.csv)")
     with pytest.raises(UsageError, match="recipe.dataset: `a/b` is gated"):
         make_plan(job({"dataset": "a/b"}))
     with pytest.raises(UsageError, match="`tset`\n.*`test`"):
@@ -144,19 +144,59 @@ def test_the_preview_shows_the_rows_the_long_ones_and_the_estimate(job, workdir)
         "as Windows-1252",
         "1 of 2 rows",
         "d.csv:3",
-        "4 x 64 tokens",
+        "1 x 64 tokens",
     ):
         assert text in shown
 
 
+def test_the_plan_lists_what_is_not_read(job, workdir):
+    (workdir / "d.csv").write_text("id,prompt,completion,label\n1,a,b,True\n2,a,c,False\n3,a,d,True\n")
+    found = checks.check_offline(job({"dataset": "d.csv"}))
+    assert "in `dataset`, columns that are not read: `id`" in found.notes
+    omitted = found.document(1)["dataset"]["omitted"]
+    assert (omitted["columns"], list(omitted["left_out"].values())) == ({"id": 2}, [1])
+    (workdir / "d.csv").write_text("prompt,completion,label\na,b,False\n")
+    with pytest.raises(UsageError, match="has 0\n.*`label` is false"):
+        checks.check_offline(job({"dataset": "d.csv"}))
+
+
+def test_one_long_text_counts_as_the_rows_that_it_is_split_into(job, workdir):
+    (workdir / "d.jsonl").write_text(json.dumps({"text": "abc " * 64 * 20}))
+    found = checks.check_offline(job({"max_length": 64, "epochs": 1}))
+    assert "split into about 20 rows" in found.notes[0]
+    assert found.document(1)["coverage"]["training_rows"] == 18
+
+
+def test_one_dataset_can_give_the_rows_to_train_and_to_evaluate_on(job, workdir, hub):
+    (workdir / "set").mkdir()
+    (workdir / "set/train.jsonl").write_text(ROWS)
+    (workdir / "set/dev.jsonl").write_text('{"text": "t"}')
+    found = checks.check_offline(job({"dataset": "set", "eval_dataset": "set/"}))
+    assert [one.summary.rows for one in found.datasets.values()] == [3, 1]
+    files = {f"{config}/{split}.csv": b"" for config in "xy" for split in ("train", "test")}
+    card = {"configs": [{"config_name": config, "data_dir": config} for config in "xy"]}
+    hub.repositories["datasets/a/b"] = Repository(files, "gated", card)
+    recipe = {"dataset": "a/b", "dataset_config": "y", "eval_dataset": "a/b"}
+    assert "(y/test.csv)" in make_plan(job(recipe, secrets=["HF_TOKEN"])).recipe.datasets["eval_dataset"].text
+
+
 def test_a_gpu_that_is_too_small_is_refused_and_both_remedies_work(rented):
     with pytest.raises(UsageError, match=r"\d+ GB .*L4.* 24") as raised:
-        rented("L4")
+        rented("L4", max_length=16384)
     other, setting = raised.value.hint.split("`")[1:4:2]
-    assert setting == "gradient_checkpointing: true"
-    assert rented("L4", gradient_checkpointing=True).offers[0].gpu == "L4"
-    assert rented(other.removeprefix("gpu: ")).offers
-    assert rented("L4", vram="20GB").offers[0].gpu == "L4"
+    assert setting == "tuning: qlora"
+    assert rented("L4", max_length=16384, tuning="qlora").offers[0].gpu == "L4"
+    assert rented(other.removeprefix("gpu: "), max_length=16384).offers
+    assert rented("L4", max_length=16384, vram="20GB").offers[0].gpu == "L4"
+
+
+def test_the_plan_says_how_the_chosen_card_will_be_used(rented):
+    plan = rented("auto", tuning="qlora")
+    assert plan.offers[0].gpu == "L4"
+    assert "micro batch 2, gradient checkpointing off" in dict(plan.recipe.rows(1, "L4"))["passes"]
+    assert plan.recipe.document(1, "H100")["micro_batch_size"] == 4
+    with pytest.raises(UsageError, match="L4 would do with `gradient_checkpointing: true` in"):
+        rented("L4", max_length=4096, gradient_checkpointing=False)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +215,7 @@ def test_a_gpu_that_cannot_run_recipes_is_refused(rented, gpu, config, says):
 
 def test_every_fallback_of_a_list_or_a_size_fits(rented):
     for gpu in (["T4", "L4", "L40S", "H100"], "16GB+", "auto"):
-        plan = rented(gpu, provider=["aws", "digitalocean", "runpod"])
+        plan = rented(gpu, provider=["aws", "digitalocean", "runpod"], max_length=16384)
         needed, cards = plan.recipe.fit.needs_gb(1), [GPUS[offer.gpu] for offer in plan.offers]
         assert needed > 24
         assert all(card.vram_gb >= needed and card.vendor == "nvidia" for card in cards)
@@ -189,6 +229,8 @@ def test_auto_takes_as_few_gpus_as_will_do(rented):
     assert rented("auto:4", configs.TINY).offers[0].gpu_count == 4
     with pytest.raises(UsageError, match="`gpu: .*:8`.*`parallel: fsdp`"):
         rented("auto", configs.LLAMA_70B, tuning="full")
+    with pytest.raises(UsageError, match=r"needs about 1\d\d GB(.|\n)*:4 would do with `parallel: fsdp`"):
+        rented("auto", provider="aws", tuning="full")  # which sells a GPU that large only in eights
 
 
 def test_the_default_disk_has_room_for_the_checkpoints(rented):
@@ -228,3 +270,11 @@ def test_auto_needs_a_recipe_and_a_config(job, hub):
     hub.failure = 503
     with pytest.raises(UsageError, match="503\n.*GPU"):
         checks.for_plan(given, Contents(given.spec), offline=False)
+
+
+def test_qlora_is_refused_where_it_cannot_work(job, hub):
+    with pytest.raises(UsageError, match="Remove `parallel`"):
+        job({"tuning": "qlora", "parallel": "fsdp"})
+    hub.model("a/odd", configs.TINY | {"model_type": "gemma3n_text"})
+    with pytest.raises(UsageError, match="cannot be trained with `tuning: qlora`"):
+        make_plan(job({"tuning": "qlora", "model": "a/odd"}))

@@ -93,7 +93,7 @@ SHAREGPT = [{"from": who, "value": text} for who, text in zip(["human", "gpt"] *
         {"messages": repr(CHAT)},
         {"messages": [*CHAT[:4], assistant([{"type": "text", "text": "d"}])]},
         {"system": "s", "conversations": SHAREGPT},
-        {"prompt": CHAT[:4], "completion": CHAT[4:]},
+        {"messages": CHAT[:4], "completion": CHAT[4:]},
         {"system": "s", "history": [["a", "b"]], "instruction": "c", "input": "", "output": "d", "text": "x"},
     ],
 )
@@ -120,6 +120,10 @@ def test_alpaca_text_tools_and_named_columns(saved):
     assert list(named.rows()) == [Row((user("a"),), "b")]
 
 
+def test_a_tables_cell_may_hold_turns(saved):
+    assert list(saved(f'prompt,completion\n"{[user("q")]}",a\n').rows()) == [Row((user("q"),), "a")]
+
+
 def test_a_prompt_row_keeps_its_other_columns(saved):
     records = [{"Question": "q", "answer": 4, "Nums": [1, 3]}, {"prompt": [user("p")]}, {"messages": CHAT}]
     assert list(saved(json.dumps(records)).prompts()) == [
@@ -139,7 +143,7 @@ def test_a_prompt_row_keeps_its_other_columns(saved):
         (JSONL + '{"prompt": "a", "prompt": "b"}', 3, "`prompt`.*twice"),
         (JSONL + '{"text": "\\ud83d"}', 3, "`text`.*half"),
         ('[\n{"text": "\\ud83d"}]', 2, "`text`.*half"),
-        (JSONL + json.dumps({"messages": CHAT[:4]}), 3, "an answer"),
+        (JSONL + json.dumps({"messages": CHAT[:2]}), 3, "an answer"),
         (JSONL + '{"messages": [{"role": "usr"}]}', 3, "turn 1 of `messages`: `usr`"),
         (JSONL + "[" * 10**5, 3, "JSON"),
         (JSONL + '{"text": "' + "x" * 9 * 2**20, 3, "4 MB"),

@@ -1,9 +1,12 @@
 import copy
+import subprocess
+import sys
 
 import pytest
 
 from dayfly.plan import architecture, vram
-from dayfly.spec.recipes import Sft
+from dayfly.plan.vram import Sizes
+from dayfly.spec.recipes import Sft, of_its_kind
 from tests.data import configs
 
 
@@ -13,19 +16,57 @@ def estimate(config=configs.LLAMA_8B, gpus=1, **settings):
 
 def test_full_tuning_holds_18_bytes_a_weight_and_only_fsdp_divides_them():
     def held(**settings):
-        found = estimate(tuning="full", batch_size=8, gpus=8, **settings)
+        found = estimate(tuning="full", batch_size=16, micro_batch_size=1, gpus=8, **settings)
         return (found.weights + found.optimizer) / 8_030_261_248
 
     assert held() == pytest.approx(18, rel=0.001)
     assert 2 < held(parallel="fsdp") < 3.5
 
 
-def test_ddp_holds_gradients_twice_while_it_accumulates():
-    def held(**settings):
-        return estimate(tuning="full", micro_batch_size=1, batch_size=16, **settings).optimizer / 8.03e9
+def fitted(card, config=configs.LLAMA_8B, tokens=0, **settings):
+    recipe = of_its_kind({"kind": "sft", "model": "m", "dataset": "d"} | settings)
+    return vram.fitting(architecture.read(config), recipe, 1, vram.Longest(tokens), vram.room_on(card))
 
-    assert [round(held(gpus=gpus)) for gpus in (1, 8, 16)] == [12, 16, 12]
-    assert round(held(gpus=4, parallel="fsdp")) == 3
+
+def test_a_smaller_card_gets_fewer_rows_and_only_then_checkpointing():
+    found = [fitted(card).sizes for card in (80, 40, 26, 20)]
+    assert found == [Sizes(4, False), Sizes(2, False), Sizes(1, False), Sizes(2, True)]
+    assert fitted(26, tokens=200).sizes == Sizes(4, False)
+    assert fitted(80, micro_batch_size=3, gradient_checkpointing=True).sizes == Sizes(3, True)
+
+
+def test_checkpointing_is_not_counted_on_where_it_is_off_or_the_type_lacks_it():
+    assert fitted(8, gradient_checkpointing=False).sizes == Sizes(1, False)
+    assert fitted(8, configs.LLAMA_8B | {"model_type": "jetmoe"}).sizes == Sizes(1, False)
+
+
+@pytest.mark.parametrize("kind", [{}, {"kind": "dpo"}, {"kind": "grpo", "rewards": "r.py:f"}], ids=str)
+def test_qlora_fits_an_8b_model_into_24_gb_with_room(kind):
+    assert fitted(24, tuning="qlora", **kind).gb <= 24
+    assert fitted(0, tuning="qlora", **kind).gb <= 14
+
+
+def test_sampling_shrinks_by_whole_groups():
+    grpo = {"kind": "grpo", "rewards": "r.py:f", "batch_size": 64}
+    assert [fitted(card, **grpo).sizes.answers for card in (180, 48, 0)] == [512, 128, 8]
+
+
+def test_qlora_leaves_fused_experts_as_they_are():
+    mixtral = configs.BY_TYPE["mixtral"]
+    assert estimate(mixtral, tuning="qlora").weights > 0.95 * estimate(mixtral).weights
+
+
+def test_images_add_tokens_until_the_real_length_is_known():
+    model, recipe = architecture.read(configs.BY_TYPE["gemma3"]), Sft(kind="sft", model="m", dataset="d")
+    text, guessed, known = (
+        vram.least(model, recipe, 1, vram.Longest(*one)) for one in ((), (0, 2, 2560), (600, 2))
+    )
+    assert (text.length, guessed.length, known.length) == (1024, 3584, 600) and guessed.gb > text.gb
+
+
+def test_the_machine_needs_no_pydantic_for_the_estimate():
+    script = "import sys; sys.modules['pydantic'] = None; import dayfly.plan.vram"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_only_the_rows_of_one_pass_count_and_no_more_tokens_than_the_model_takes():

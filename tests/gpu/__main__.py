@@ -13,8 +13,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 # All that these tests and the code under test import. The rehearsal fails on any other.
 MODULES = (
-    *("huggingface_hub", "ijson", "jinja2", "numpy", "obstore", "peft", "psutil", "pydantic"),
-    *("pytest", "pytest_timeout", "safetensors", "tokenizers", "torch", "transformers"),
+    *("bitsandbytes", "huggingface_hub", "ijson", "jinja2", "numpy", "obstore", "peft", "PIL", "psutil"),
+    *("pydantic", "pytest", "pytest_timeout", "safetensors", "tokenizers", "torch", "transformers"),
 )
 # The health checks come first, while this process holds none of the GPU.
 FILES = ("check_health.py", "check_recipes.py", "check_real_size.py")

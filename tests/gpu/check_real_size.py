@@ -1,5 +1,6 @@
 """Memory and speed, on random models of real size."""
 
+import functools
 import gc
 import shutil
 
@@ -7,7 +8,6 @@ import pytest
 
 from dayfly.market.cost import GB
 from dayfly.plan import architecture, vram
-from dayfly.trainer.recipes.row_order import Order
 from tests.gpu import models, runs
 
 USABLE = 0.93  # of a card's nominal size, which is what the estimate is given in
@@ -68,10 +68,11 @@ def test_dayfly_beside_stock_transformers_and_peft(torch, scale, folder, figure)
     fitting = (one for one in choices if STOCK_NEEDS * estimate_gb(*one[1:]) <= card_gb(torch))
     name, sizes, settings = next(fitting, choices[-1])
     models.save(settings.model, sizes, scale.device)
-    texts, rows, words = runs.texts(80, length), settings.batch_size, models.tokenizer()
-    order = Order(len(texts), settings.eval_fraction, settings.seed)
+    texts, rows, words = runs.texts(80, length - 1), settings.batch_size, models.tokenizer()
+    _, order = runs.split(len(texts), settings)
     batches = [
-        words([texts[n] for n in order.batch(step * rows, rows)])["input_ids"] for step in range(steps)
+        words([texts[n] + words.eos_token for n in order.batch(step * rows, rows)])["input_ids"]
+        for step in range(steps)
     ]
     timed_tokens, case = scale.timed_steps * rows * length, f"{name}, LoRA, {rows} rows of {length:,} tokens"
 
@@ -99,20 +100,47 @@ def test_dayfly_beside_stock_transformers_and_peft(torch, scale, folder, figure)
     assert_holds(estimate, peak)
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
-@pytest.mark.parametrize("mode", runs.MODES)
+@pytest.mark.parametrize(
+    ("mode", "checkpointing"),
+    [*((mode, False) for mode in runs.MODES), ("sft lora", True), ("sft full", True), ("grpo qlora", True)],
+)
 def test_the_memory_estimate_holds(torch, scale, folder, small, figure, mode, checkpointing):
     """The rows are all as long as they may be. The second step has the optimizer's state beside its own."""
     name, sizes = scale.small
     given = {"max_steps": 2, "max_length": scale.length, "gradient_checkpointing": checkpointing}
     choices = [runs.recipe(runs.MODES[mode], scale, small, **given, batch_size=rows) for rows in (4, 2, 1)]
     settings = next((one for one in choices if estimate_gb(sizes, one) <= card_gb(torch)), choices[-1])
-    # A text that is too long is cut, but a prompt is left out. The template adds some tokens to it.
-    column, length = ("text", scale.length) if settings.kind == "sft" else ("prompt", scale.length - 20)
+    # A text gets an end token, and a prompt gets some tokens of the template.
+    column, length = ("text", scale.length - 1) if settings.kind == "sft" else ("prompt", scale.length - 20)
     data = [{column: text} for text in runs.texts(100, length)]
+    if settings.kind == "dpo":
+        data = runs.chats("dpo", map(str, range(100)), runs.texts(100, scale.length))
 
     _, tensors, peak = measured(torch, lambda: runs.train(folder, settings, data, scale))
     estimate, kind = estimate_gb(sizes, settings), f"{mode}, checkpointing" if checkpointing else mode
     case = f"{name}, {kind}, {settings.batch_size} rows of {scale.length:,} tokens"
     figure(case, f"{peak:.1f} GB, of which {tensors:.1f} are tensors, against an estimate of {estimate}")
     assert_holds(estimate, peak)
+
+
+def test_a_run_that_is_out_of_memory_goes_on_with_fewer_rows(torch, scale, folder, small, figure):
+    """The limit is torch's own, which the recipe does not see when it chooses its micro batch."""
+    given = {"max_steps": 2, "max_length": scale.length, "gradient_checkpointing": False}
+    data, found, peaks = [{"text": text} for text in runs.texts(20, scale.length - 1)], {}, {}
+    for rows in (1, 4):
+        settings = runs.recipe(runs.MODES["sft lora"], scale, small, **given, micro_batch_size=rows)
+        action = functools.partial(runs.train, folder / str(rows), settings, data, scale)
+        found[rows], peaks[rows], _ = measured(torch, action)
+    limit = (peaks[1] + peaks[4]) / 2
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(limit / card_gb(torch))
+    try:
+        limited = runs.train(folder / "limited", settings, data, scale)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    said = [line for line in limited.log.splitlines() if line.startswith("out of memory")]
+    assert said and "out of memory" not in found[4].log
+    figure(f"{scale.small[0]}, LoRA, limited to {limit:.1f} GB", said[-1])
+    for name in ("loss", "grad_norm"):
+        assert limited.history(name) == pytest.approx(found[4].history(name), rel=0.05)

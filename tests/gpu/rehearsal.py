@@ -59,12 +59,21 @@ def _driver(tmp_path_factory):
     return folder
 
 
+def _limiter(monkeypatch):
+    """Any limit leaves room for two rows."""
+    from tests.recipes import short_of_memory
+
+    return lambda share: monkeypatch.setattr(*short_of_memory.in_forward(2)) if share < 1 else None
+
+
 @pytest.fixture(autouse=True)
 def _stand_ins(request, monkeypatch):
     if "torch" in request.fixturenames:
         cuda = request.getfixturevalue("_torch").cuda
         for name, value in _COUNTERS.items():  # with their real signatures
             monkeypatch.setattr(cuda, name, mock.create_autospec(getattr(cuda, name), return_value=value))
+        limit = mock.create_autospec(cuda.set_per_process_memory_fraction, side_effect=_limiter(monkeypatch))
+        monkeypatch.setattr(cuda, "set_per_process_memory_fraction", limit)
         return
     folder = request.getfixturevalue("_driver")
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)

@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import get_args
 from unittest import mock
 
+from dayfly.data import coverage
 from dayfly.spec.model import JobSpec
 from dayfly.spec.recipes import Recipe, of_its_kind
+from dayfly.trainer.recipes.row_order import Order
 
 
 def _modes():
@@ -24,10 +26,8 @@ def _modes():
     for recipe in get_args(JobSpec.model_fields["recipe"].annotation):
         if issubclass(recipe, Recipe):
             (kind,) = get_args(recipe.model_fields["kind"].annotation)
-            if tuning := recipe.model_fields.get("tuning"):
-                yield from ({"kind": kind, "tuning": one} for one in get_args(tuning.annotation))
-            else:
-                yield {"kind": kind}
+            for tuning in get_args(recipe.model_fields["tuning"].annotation):
+                yield {"kind": kind, "tuning": tuning}
 
 
 MODES = {" ".join(mode.values()): mode for mode in _modes()}
@@ -49,6 +49,21 @@ def texts(count, length):
     """Random letters, so that no two share a prefix for dayfly to compute once."""
     dice = random.Random(0)
     return ["".join(dice.choices(string.ascii_letters, k=length)) for _ in range(count)]
+
+
+def split(rows, settings):
+    """The numbers of the held-out rows, if no two rows are the same, and the order of the others."""
+    count, seed = coverage.held_out(rows, settings.eval_fraction), settings.seed
+    numbers = [Order(rows, seed).row(place) for place in range(count)]
+    return numbers, Order(rows, seed, numbers)
+
+
+def chats(kind, prompts, answers):
+    """Rows for that recipe."""
+    both = zip(prompts, answers, strict=True)
+    if kind == "dpo":
+        return [{"prompt": prompt, "chosen": text, "rejected": text[::-1]} for prompt, text in both]
+    return [{"prompt": prompt, "completion": text} for prompt, text in both]
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,30 @@ import torch
 import transformers
 
 
-def _load(folder, dtype):
+def _load(folder, dtype, **more):
     # By default it would fetch kernels from the hub.
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_kernels=False)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_kernels=False, **more)
 
 
-def tuned_model(base, output):
-    """What a user gets on loading a recipe's result, in fp32 on the CPU."""
+def four_bits():
+    return transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+    )
+
+
+def tuned_model(settings, output):
+    """What a user gets on loading a recipe's result, in fp32 on the CPU.
+
+    A model in 4 bits is left in training mode, since some CPUs would repack it otherwise.
+    """
     if (output / "model").exists():
         return _load(output / "model", torch.float32)
     shutil.unpack_archive(output / "adapter.zip", output.parent / "adapter")
-    adapted = peft.PeftModel.from_pretrained(
-        _load(base, torch.float32), output.parent / "adapter", torch_device="cpu"
+    more = {"quantization_config": four_bits(), "device_map": "cpu"} if settings.tuning == "qlora" else {}
+    base = _load(settings.model, torch.float32, **more)
+    return peft.PeftModel.from_pretrained(base, output.parent / "adapter", torch_device="cpu").train(
+        bool(more)
     )
-    return adapted.eval()
 
 
 @torch.no_grad()

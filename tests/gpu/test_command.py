@@ -37,7 +37,7 @@ def test_nothing_is_left_out():
     assert sorted(FILES) == sorted(path.name for path in HERE.glob("check_*.py"))
     kinds = [one["properties"].get("kind", {}) for one in JobSpec.model_json_schema()["$defs"].values()]
     assert {one["const"] for one in kinds if "const" in one} == {one["kind"] for one in runs.MODES.values()}
-    assert {"sft lora", "sft full", "grpo"} <= runs.MODES.keys()
+    assert {"sft lora", "sft full", "sft qlora", "dpo lora", "grpo lora"} <= runs.MODES.keys()
 
 
 def test_the_models_of_real_size_are_as_large_as_their_names_say():

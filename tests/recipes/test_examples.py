@@ -1,99 +1,47 @@
-"""Which tokens a row becomes, and which of them are learnt."""
+"""How rows are fitted to `max_length`, and stored."""
 
-import itertools
+import functools
 import tracemalloc
 
 import pytest
 
+from dayfly.data.dataset import Dataset
 from dayfly.data.rows import Row
 from dayfly.errors import UsageError
 from tests.recipes import tiny
-from tests.tools import MODEL
 
 pytestmark = pytest.mark.slow
-TURNS = ("system", "Be brief."), ("user", "Hi?"), ("assistant", "<think>Hm.</think>Hi."), ("user", "Well?")
-CHAT = Row(tuple({"role": role, "content": content} for role, content in TURNS), "Yes.", where="rows.jsonl:7")
-FORGETS_REASONING = (
-    "{% for m in messages %}[{{ m.role }}]{{ m.content if loop.last else m.content.split('</think>')[-1] }}"
-    "<|im_end|>{% endfor %}{{ '[assistant]' if add_generation_prompt }}"
-)
-OPENS_REASONING = FORGETS_REASONING.replace("'[assistant]'", "'[assistant]<think>'")
-CALLS = (
-    "{{ tools[0].name }}{% for m in messages %}[{{ m.role }}]{{ m.content }}"
-    "{% for call in m.tool_calls %}{{ call.name }}(){% endfor %};{% endfor %}"
-    "{{ '[assistant]' if add_generation_prompt }}"
-)
-
-
-@pytest.fixture(scope="module")
-def real():
-    import transformers
-
-    return transformers.AutoTokenizer.from_pretrained(MODEL, local_files_only=True)
-
-
-def learnt(row, tokenizer):
-    from dayfly.trainer.recipes import examples
-
-    ((_, example),) = examples.encoded([row], tokenizer)
-    runs = itertools.groupby(zip(example.tokens.tolist(), example.scored, strict=True), lambda pair: pair[1])
-    return example.tokens.tolist(), [tokenizer.decode([t for t, _ in run]) for scored, run in runs if scored]
-
-
-def test_every_answer_is_learnt_with_its_end_and_nothing_else(real):
-    tokens, answers = learnt(CHAT, real)
-    assert tokens == real.apply_chat_template(CHAT.conversation)["input_ids"]
-    assert answers == ["<think>Hm.</think>Hi.<|im_end|>\n", "Yes.<|im_end|>\n"]
-    assert learnt(Row((), "All of it."), real)[1] == [" of it.<|im_end|>"]  # nothing predicts the first token
-
-
-def test_an_answer_does_not_merge_into_the_last_token_of_the_prompt(real):
-    row = Row(CHAT.messages[:2], "\n\nIndented.")
-    asked = real.apply_chat_template(list(row.messages), add_generation_prompt=True)["input_ids"]
-    assert real.apply_chat_template(row.conversation)["input_ids"][: len(asked)] != asked
-    tokens, answers = learnt(row, real)
-    assert tokens[: len(asked)] == asked and answers == ["\n\nIndented.<|im_end|>\n"]
-
-
-@pytest.mark.parametrize(
-    ("template", "first"),
-    [(None, "<think>Hm.</think>Hi."), (FORGETS_REASONING, "Hi."), (OPENS_REASONING, "Hi.")],
-)
-def test_answers_are_found_whatever_the_template_does_to_them(template, first):
-    tokenizer = tiny.tokenizer()
-    tokenizer.chat_template = template
-    assert learnt(CHAT, tokenizer)[1] == [f"{first}<|im_end|>", "Yes.<|im_end|>"]
-
-
-def test_a_tool_call_is_learnt_and_its_result_is_not():
-    tokenizer, tool = tiny.tokenizer(), {"name": "clock"}
-    tokenizer.chat_template = CALLS
-    call = {"role": "assistant", "content": "", "tool_calls": [tool]}
-    row = Row((CHAT.messages[1], call, {"role": "tool", "content": "12"}), "Noon.", tools=(tool,))
-    assert learnt(row, tokenizer)[1] == ["clock();", "Noon.;"]
-
-
-def test_a_row_that_the_template_refuses_is_named():
-    tokenizer = tiny.tokenizer()
-    tokenizer.chat_template = "{{ raise_exception('no system role') }}"
-    with pytest.raises(UsageError, match="rows.jsonl:7: .* no system role"):
-        learnt(CHAT, tokenizer)
 
 
 @pytest.fixture
 def tokenized(tmp_path, monkeypatch):
+    import contextlib
+    from dataclasses import replace
+
     import torch
 
-    from dayfly.trainer.recipes import examples
+    from dayfly.data import tokens
+    from dayfly.trainer.recipes import examples, row_store
     from dayfly.trainer.recipes.distributed import World
+    from dayfly.trainer.recipes.model_source import Source
+    from dayfly.trainer.recipes.settings import Settings
 
     monkeypatch.setenv("DAYFLY_OUTPUT_DIR", str(tmp_path / "output"))
-    monkeypatch.setattr(examples, "_CHARACTERS_AT_ONCE", 2000)
-    tokenizer = tiny.tokenizer()
-    tokenizer.chat_template = None
-    return lambda rows, max_length: examples.tokenized(
-        rows, tokenizer, max_length, World(torch.device("cpu"))
-    )
+    monkeypatch.setattr(tokens, "_CHARACTERS_AT_ONCE", 2000)
+    given = Settings.of(tiny.settings(tiny.saved_model(tmp_path / "model")))
+    (tmp_path / "model" / "chat_template.jinja").unlink()
+    source_of = functools.cache(lambda max_length: Source.of(replace(given, max_length=max_length)))
+
+    @contextlib.contextmanager
+    def stored(rows, max_length, fit="singles"):
+        monkeypatch.setattr(Dataset, "read_for", lambda *_: rows)
+        prepare = functools.partial(getattr(examples, fit), source_of(max_length))
+        with row_store.prepared(
+            given, World(torch.device("cpu")), source_of(max_length).encoder, prepare
+        ) as data:
+            yield data.rows
+
+    return stored
 
 
 def test_over_long_rows_are_cut_or_left_out_and_counted(tokenized, capsys):
@@ -109,9 +57,23 @@ def test_over_long_rows_are_cut_or_left_out_and_counted(tokenized, capsys):
             (10, 1),
         ]
     log = capsys.readouterr().out
-    assert "2 were cut, 1 had no room" in log and "has 12. The first: d.csv:2, d.csv:3, d.csv:4" in log
-    with pytest.raises(UsageError, match="fewer than 2 rows fit"), tokenized(rows, 4):
+    assert (
+        "2 were cut, and 1 are left out" in log
+        and "has 12 tokens. The first: d.csv:2, d.csv:3, d.csv:4" in log
+    )
+    with pytest.raises(UsageError, match="fewer than 2 rows"), tokenized(rows, 4):
         pass
+
+
+def test_a_pair_whose_sides_are_the_same_tokens_is_left_out_and_counted(tokenized, capsys):
+    asked = ({"role": "user", "content": "q", "name": "bo"},)
+    sides = ("a", "b"), ("a" * 8 + "b", "a" * 8 + "c"), ("a", "a<|im_end|>"), ("a" * 7 + "b", "a" * 7 + "c")
+    rows = [Row(asked, chosen, rejected=Row(asked, rejected)) for chosen, rejected in sides]
+    with tokenized(rows, 10, "pairs") as pairs:
+        assert (len(pairs), pairs.tally.cut, pairs.tally.dropped) == (2, 1, 2)
+    log = capsys.readouterr().out
+    assert "1 were cut, and 1 are left out" in log and "both answers are the same tokens: 1" in log
+    assert "leaves out the `name`" in log
 
 
 def test_memory_does_not_grow_with_the_rows(tokenized):

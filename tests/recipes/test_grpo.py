@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 import zipfile
 from unittest import mock
 
@@ -13,8 +11,7 @@ from dayfly.errors import DayflyError
 from dayfly.spec.recipes import Grpo
 from tests.harness import dayfly
 from tests.recipes import tiny
-from tests.recipes.test_runs import ENV, free_port
-from tests.tools import ROOT
+from tests.recipes.test_runs import ENV
 
 pytestmark = pytest.mark.slow
 PROMPTS = [f"Say {'a' * number}." for number in range(12)]
@@ -49,10 +46,8 @@ def policy(given):
     """With an adapter that already changes the model."""
     import torch
 
-    from dayfly.trainer.recipes import grpo
-    from dayfly.trainer.recipes.distributed import World
-
-    model = grpo.policy(grpo.Settings.of(given), World(torch.device("cpu")))
+    model = tiny.model(given)
+    model.remove_dropout()
     for weight in model.weights.values():
         weight.data += torch.randn_like(weight) / 20
     return model
@@ -171,7 +166,7 @@ def test_loss_and_gradients_are_trls_before_and_after_the_weights_have_moved(tmp
     answers = list(map(grpo_loss.Answer, unpadded("prompt"), unpadded("completion"), advantages))
     assert len({len(one.tokens) for one in answers}) > 2
     with mock.patch.dict(os.environ, tiny.variables(tmp_path)):
-        loop = Loop(model, {})
+        loop = Loop(model, tiny.rows_by_key(range(9)))
         for has_moved in (False, True):
             loss = trainer.compute_loss(trainer.model, batch)
             wanted = dict(zip(theirs, torch.autograd.grad(loss, list(theirs.values())), strict=True))
@@ -182,7 +177,7 @@ def test_loss_and_gradients_are_trls_before_and_after_the_weights_have_moved(tmp
             torch.testing.assert_close(
                 {n: w.grad for n, w in model.weights.items()}, wanted, atol=1e-5, rtol=1e-4
             )
-            loop.step(rows=3, tokens=1)
+            loop.step(tokens=1)
             assert (
                 loop.metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
                 and loop.metrics["grad_norm"] > 0.01
@@ -209,17 +204,8 @@ def test_a_run_stopped_between_updates_or_spread_over_two_processes_ends_with_th
 
     # One prompt leaves a process with nothing to draw or to learn from.
     lone = given(batch_size=1, updates_per_batch=2, kl_weight=0.1)
-    runs = json.dumps([(str(tmp_path / "two"), reused, 3), (str(tmp_path / "lone"), lone, None)])
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-    ]
-    command = [*torchrun, f"--master-port={free_port()}", "-m", tiny.__name__, runs]
-    env = os.environ | ENV | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    runs = [(str(tmp_path / "two"), reused, 3), (str(tmp_path / "lone"), lone, None)]
+    done = tiny.on_two_processes(runs)
     assert "weights after step 3" in done.stdout and not done.returncode, done.stdout + done.stderr
     for found, alike in (
         (tiny.train(tmp_path / "two", reused), wanted),

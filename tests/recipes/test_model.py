@@ -34,12 +34,8 @@ PADDED = {
 def loaded(folder, kind="llama", **changes):
     import torch
 
-    from dayfly.trainer.recipes.distributed import World
-    from dayfly.trainer.recipes.model import Model
-    from dayfly.trainer.recipes.settings import Settings
-
     given = tiny.settings(tiny.saved_model(folder, kind, **(KINDS | PADDED)[kind]), **changes)
-    model = Model(Settings.of(given), World(torch.device("cpu")))
+    model = tiny.model(given)
     for name, weight in model.weights.items():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.1)
@@ -50,7 +46,7 @@ def some_rows(seed=0):
     """They branch from one another, one is the start of another, and one is there twice."""
     import numpy as np
 
-    from dayfly.trainer.recipes.packing import Example
+    from dayfly.data.tokens import Example
 
     random = np.random.default_rng(seed)
     trunk, rows = random.integers(256, size=20), []
@@ -144,7 +140,8 @@ def test_a_prefix_that_rows_share_is_computed_once():
     import numpy as np
     import torch
 
-    from dayfly.trainer.recipes.packing import Example, Packed
+    from dayfly.data.tokens import Example
+    from dayfly.trainer.recipes.packing import Packed
 
     tokens = ([1, 2, 3, 4, 9], [7, 2, 9], [1, 2, 5, 9], [1, 2, 3, 6, 9])
     rows = [Example(np.array(row, np.int32), np.array(row) == 9) for row in tokens]

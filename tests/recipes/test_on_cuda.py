@@ -56,6 +56,8 @@ def test_the_estimate_is_close_at_full_depth(peak, kind):
         {"gradient_checkpointing": True, "tuning": "full"},
         {"precision": "fp32", "max_length": 2048, "batch_size": 1},
         {"tuning": "full", "batch_size": 2, "micro_batch_size": 1},
+        {"tuning": "qlora", "max_steps": 1},
+        {"kind": "dpo", "tuning": "full", "batch_size": 2, "micro_batch_size": 1},
         GRPO | {"kl_weight": 0.1, "updates_per_batch": 2, "max_steps": 2, "held_out": 16, "batch_size": 2},
     ],
     ids=str,
@@ -63,6 +65,15 @@ def test_the_estimate_is_close_at_full_depth(peak, kind):
 @pytest.mark.parametrize("kind", ["llama", "gemma3"])
 def test_other_settings_stay_within_their_estimate(peak, kind, settings):
     assert_holds(peak, configs.shallow(configs.BY_TYPE[kind], 2), **settings)
+
+
+def test_the_recipe_fits_itself_to_the_card(peak):
+    config, settings = (
+        configs.shallow(configs.LLAMA_8B, 4),
+        {"kind": "dpo", "tuning": "qlora", "max_steps": 1},
+    )
+    card = vram.least(architecture.read(config), trace.recipe(**settings)).gb
+    assert peak(config, card=card, **settings) < vram.room_on(card) < peak(config, **settings)
 
 
 WIDE_GEMMA = {"num_hidden_layers": 8, "num_kv_shared_layers": 6, "use_double_wide_mlp": True}

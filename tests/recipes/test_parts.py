@@ -21,22 +21,18 @@ QUICK = settings(max_examples=40, derandomize=True, deadline=None)
 @QUICK
 @given(st.integers(2, 70), st.floats(0.001, 0.5), st.integers(0, 9))
 def test_each_epoch_has_every_training_row_once_and_no_held_out_row(rows, fraction, seed):
-    shuffle = row_order.Order(rows, fraction, seed)
+    held_out, shuffle = tiny.held_out(rows, fraction, seed)
     count = shuffle.training_rows
     epochs = shuffle.batch(0, 2 * count)
-    assert shuffle.held_out and count
-    assert (
-        sorted(shuffle.held_out + epochs[:count])
-        == sorted(shuffle.held_out + epochs[count:])
-        == [*range(rows)]
-    )
+    assert held_out and count
+    assert sorted(held_out + epochs[:count]) == sorted(held_out + epochs[count:]) == [*range(rows)]
     assert count < 10 or epochs[:count] != epochs[count:]
     assert shuffle.batch(count - 1, 2) == epochs[count - 1 : count + 1]
 
 
 def test_a_billion_sorted_rows_are_mixed_from_the_first_step_on():
-    shuffle = row_order.Order(10**9, 0.1, 0)
-    for rows in (shuffle.held_out, shuffle.batch(0, 1000)):
+    held_out, shuffle = tiny.held_out(10**9, 0.1, 0)
+    for rows in (held_out, shuffle.batch(0, 1000)):
         tenths = Counter(row // 10**8 for row in rows)
         assert len(rows) == 1000 and all(60 < tenths[tenth] < 140 for tenth in range(10))
 
@@ -67,8 +63,14 @@ def test_full_tuning_has_a_lower_rate_unless_one_is_given():
 @pytest.mark.parametrize(("model", "base"), [("org/name", "org/name"), ("$X/a\n```\n---\n<b>", None)])
 def test_the_card_has_the_settings_as_text(model, base):
     wanted = tiny.settings(model)
-    text = model_card.text(Settings.of(wanted), {"dataset": model}, {"step": 2, "loss": 1 / 3})
+    named, metrics = model_card.Base(base and "c0ffee", "Auto"), {"step": 2, "total_steps": 6, "loss": 1 / 3}
+    text = model_card.text(Settings.of(wanted), named, {"dataset": model}, metrics, is_adapter=True)
+    assert model_card.base_in(text) == named
     assert YAML().load(text.split("\n---\n")[0]).get("base_model") == base
-    data, written, results, _ = map(json.loads, re.findall(r"^```json\n(.*?)^```", text, re.M | re.S))
-    assert data == {"dataset": model} and written.items() <= wanted.items() and results["loss"] == 0.33333
+    _, data, written, results, _ = map(json.loads, re.findall(r"^```json\n(.*?)^```", text, re.M | re.S))
+    assert (
+        data == {"dataset": model}
+        and written == dataclasses.asdict(Settings.of(wanted))
+        and results["loss"] == 0.33333
+    )
     assert "2 steps of 6" in text

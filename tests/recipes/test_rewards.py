@@ -37,7 +37,7 @@ def rewards(*given):
 
 def scores(workdir, code, prompt="Hi"):
     (workdir / "mine.py").write_text(code)
-    row = Shape({}, prompts=True).row({"prompt": prompt, "Level": 3}, "rows.jsonl:7")
+    row = Shape({}, "grpo").row({"prompt": prompt, "Level": 3}, "rows.jsonl:7")
     return rewards("mine.py:f").score(
         [Reply(row, "a", [1]), Reply(row, "bc", [2, 3])], ["level", "rare"], None
     )["f"]
@@ -151,9 +151,7 @@ def test_the_launcher_finds_a_bad_reward_without_running_it(workdir, changes, sa
 
 
 def test_the_machine_knows_every_setting():
-    assert {one.name for one in dataclasses.fields(GrpoSettings)} - {"tuning"} == Grpo.model_fields.keys() - {
-        "vram"
-    }
+    assert {one.name for one in dataclasses.fields(GrpoSettings)} == Grpo.model_fields.keys() - {"vram"}
 
 
 def test_the_answers_cache_counts_and_the_remedy_is_one_that_grpo_takes():
@@ -165,6 +163,8 @@ def test_the_answers_cache_counts_and_the_remedy_is_one_that_grpo_takes():
     spec = load({"provider": "aws", "gpu": "H100:2", "recipe": recipe}).spec
     keys_and_values = 64 * 16 * 2048 * 32 * 2 * 1024 * 2
     assert keys_and_values < vram.estimate(model, spec.recipe, 2).cache < keys_and_values * 1.1
-    with pytest.raises(UsageError, match="`batch_size: 16`") as refusal:
+    assert Fit(spec, spec.recipe, model, []).requests() == ("H100:2",)  # it samples fewer at once
+    spec = load({"provider": "aws", "gpu": "L4:2", "recipe": recipe | {"max_new_tokens": 8192}}).spec
+    with pytest.raises(UsageError, match="GB on each GPU") as refusal:
         Fit(spec, spec.recipe, model, []).requests()
     assert "fsdp" not in str(refusal.value)

@@ -13,14 +13,15 @@ import zipfile
 import pytest
 
 from dayfly.errors import DayflyError
-from dayfly.spec.recipes import Sft
+from dayfly.spec.recipes import Sft, of_its_kind
 from dayfly.trainer.agent.outputs import check_adapter
 from tests.harness import wait_for
 from tests.recipes import tiny
+from tests.recipes.test_dpo import PAIRS
+from tests.recipes.tiny import ENV
 from tests.tools import ROOT
 
 pytestmark = pytest.mark.slow
-ENV = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 @pytest.fixture(scope="module")
@@ -101,35 +102,24 @@ def test_the_weights_do_not_depend_on_accumulation_or_on_the_processes_before_an
     # In passes of 2, five rows leave two processes with unequal shares, and one row with an empty pass.
     lora = tiny.settings(model, batch_size=5, micro_batch_size=2, eval_steps=3)
     full, fsdp = lora | {"tuning": "full", "learning_rate": 0.003}, {"parallel": "fsdp"}
+    (tmp_path / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in PAIRS))
+    pairs = {"kind": "dpo", "beta": 0.1, "dataset": str(tmp_path / "pairs.jsonl"), "max_steps": 3}
     runs = {
-        "ddp": (lora | {"gradient_checkpointing": True}, None),
+        "ddp": (lora | {"gradient_checkpointing": True, "merge": True}, None),
         "one row": (lora | {"batch_size": 1}, None),
-        "fsdp": (lora | fsdp | {"micro_batch_size": 1}, None),
+        "fsdp": (lora | fsdp | {"micro_batch_size": 1, "merge": True}, None),
         "ddp, then one": (lora, 5),
         "one, then fsdp": (full | fsdp | {"gradient_checkpointing": True}, None),
         "fsdp, then one": (full | fsdp, 5),
+        "fsdp dpo": (full | fsdp | pairs, None),
         "ddp bf16": (full | {"precision": "bf16"}, None),
         "fsdp bf16": (full | fsdp | {"precision": "bf16"}, None),
         "fsdp bf16 lora": (lora | fsdp | {"precision": "bf16"}, None),
     }
     tiny.train(tmp_path / "one, then fsdp", full, stop_after=7)
-    listed = json.dumps([(str(tmp_path / name), *run) for name, run in runs.items()])
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        f"--master-port={free_port()}",
-    ]
-    done = subprocess.run(
-        [*torchrun, "-m", tiny.__name__, listed],
-        env=os.environ | ENV,
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
+    done = tiny.on_two_processes([(str(tmp_path / name), *run) for name, run in runs.items()])
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("2 processes with FSDP") == 5 and done.stdout.count("resuming after step 2") == 1
+    assert done.stdout.count("2 processes with FSDP") == 7 and done.stdout.count("resuming after step 2") == 1
     for name in ("ddp, then one", "fsdp, then one"):
         assert [path.name for path in (tmp_path / name).glob("checkpoints/*")] == ["step-2.pt"]
         tiny.train(tmp_path / name, runs[name][0])
@@ -137,10 +127,13 @@ def test_the_weights_do_not_depend_on_accumulation_or_on_the_processes_before_an
 
     plain = {"micro_batch_size": 5, "parallel": "ddp", "gradient_checkpointing": False, "precision": "fp32"}
     for name, (given, _) in (runs | {"accumulated": (lora, None)}).items():
-        output, like = tmp_path / name / "output", f"{given['tuning']} {given['batch_size']}"
+        output, like = (
+            tmp_path / name / "output",
+            f"{given['kind']} {given['tuning']} {given['batch_size']} {given.get('merge')}",
+        )
         if not (wanted := tmp_path / like / "output").exists():
             tiny.train(tmp_path / like, given | plain)
-        assert check_adapter.check(output, Sft(**given))[0]
+        assert check_adapter.check(output, of_its_kind(given))[0]
         if "bf16" in name:
             assert tiny.history(output, "loss") == pytest.approx(tiny.history(wanted, "loss"), rel=0.01)
         else:

@@ -36,6 +36,14 @@ def test_the_quickstart_leaves_an_adapter_that_stock_peft_loads_and_that_learnt_
     assert "step 15/15" in done.stderr and "well-formed PEFT adapter" in done.stderr
     assert float(receipt["cost"]["total_usd"]) > 0 and not list(home.glob("machines/*"))
 
+    tried = dayfly("try", receipt["run_id"], "Triage: Where is my parcel?", "--max-tokens", 8, "--json")
+    (answers,) = tried.json["answers"]
+    assert not list(home.glob("try-*"))
+
+    other = ("--from", receipt["run_id"], "--set", "recipe.lora_rank=4")
+    refused = dayfly("run", QUICKSTART / "job.yaml", "--yes", *other, expect=2)
+    assert "was trained with `recipe.lora_rank` 8, not 4" in refused.stderr
+
     import peft
     import transformers
 
@@ -47,11 +55,12 @@ def test_the_quickstart_leaves_an_adapter_that_stock_peft_loads_and_that_learnt_
     prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt")
 
     def answer():
-        return tokenizer.decode(model.generate(**prompt, max_new_tokens=8)[0, prompt["input_ids"].shape[1] :])
+        tokens = model.generate(**prompt, max_new_tokens=8)[0, prompt["input_ids"].shape[1] :]
+        return tokenizer.decode(tokens, skip_special_tokens=True)
 
-    assert answer().startswith("team:")
+    assert answer() == answers["tuned"] and answers["tuned"].startswith("team:")
     with model.disable_adapter():
-        assert not answer().startswith("team:")
+        assert answer() == answers["base"] and not answers["base"].startswith("team:")
 
 
 def write_adapter(path: Path, rank=2, tensors=("lora_A", "lora_B"), missing_bytes=0, config=True):

@@ -6,10 +6,11 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
-from dayfly.spec.recipes import Sft
+from dayfly.spec.recipes import of_its_kind
 from tests.tools import MODEL, ROOT
 
 TICKETS = ROOT / "examples" / "quickstart" / "tickets.jsonl"
+ENV = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": "lo"}
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
@@ -51,7 +52,48 @@ def saved_model(folder, kind="llama", **changes):
 def settings(model, **changes):
     """As the agent writes them."""
     given = {"kind": "sft", "model": model, "dataset": str(TICKETS), "max_steps": 6, "learning_rate": 0.01}
-    return Sft(**given | changes).model_dump()
+    return of_its_kind(given | changes).model_dump()
+
+
+def model(given):
+    import importlib
+
+    import torch
+
+    from dayfly.trainer.recipes.distributed import World
+    from dayfly.trainer.recipes.model import Model
+    from dayfly.trainer.recipes.model_source import Source
+
+    chosen = importlib.import_module(f"dayfly.trainer.recipes.{given['kind']}").Settings.of(given)
+    return Model(chosen, World(torch.device("cpu")), Source.of(chosen))
+
+
+class _Keys(list):
+    """Stands in for stored rows, each of which is its own key."""
+
+    key = origin = list.__getitem__
+    all_keys = all_origins = list.__iter__
+
+    @property
+    def tally(self):
+        from dayfly.trainer.recipes.row_store import Tally
+
+        return Tally(len(self), sha256=str(self))
+
+
+def rows_by_key(keys, evaluation=None):
+    from dayfly.trainer.recipes.row_store import Data
+
+    return Data(_Keys(keys), evaluation and _Keys(evaluation))
+
+
+def held_out(rows, fraction, seed):
+    """The numbers of the held-out rows, if no two rows are the same, and the order of the others."""
+    from dayfly.data import coverage
+    from dayfly.trainer.recipes.row_order import Order
+
+    numbers = [Order(rows, seed).row(place) for place in range(coverage.held_out(rows, fraction))]
+    return numbers, Order(rows, seed, numbers)
 
 
 def variables(folder):
@@ -96,6 +138,18 @@ def train(folder, given, world=None, stop_after=None):
     return Path(folder, "output")
 
 
+def on_two_processes(runs, module=__name__):
+    """Several runs for the price of one start. `module` takes the list of them."""
+    import subprocess
+    import sys
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [*torchrun, "--nproc-per-node=2", "-m", module, json.dumps(runs)]
+    return subprocess.run(
+        command, env=os.environ | ENV | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True
+    )
+
+
 def weights(output):
     from safetensors.torch import load
 
@@ -110,7 +164,7 @@ def history(output, name):
     return {entry["step"]: entry[name] for entry in entries if name in entry}
 
 
-if __name__ == "__main__":  # under torchrun: several runs for the price of one start
+if __name__ == "__main__":  # under torchrun
     import sys
 
     from dayfly.trainer.recipes.distributed import World

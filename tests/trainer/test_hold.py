@@ -127,6 +127,7 @@ def test_a_changed_input_is_refused_and_a_touched_one_is_not(tmp_path):
     (data := tmp_path / "rows").write_text("1")
     job = held("exit 1", inputs={"data": str(data)})
     data.write_text("2")
+    os.utime(data, (0, 0))
     with pytest.raises(UsageError, match="the input `data` has changed"):
         retried(job.record, job.key)
     data.write_text("1")

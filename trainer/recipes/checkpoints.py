@@ -5,7 +5,7 @@ The file holds whole tensors, so any number of processes can take it up. Only on
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,12 @@ import torch
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from dayfly.errors import DayflyError
+from dayfly.plan import resuming
 from dayfly.trainer.recipes import save_timer, tensor_file
 from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.settings import folder
+from dayfly.trainer.recipes.model_source import Source, commit_of
+from dayfly.trainer.recipes.settings import Settings, folder
 
 
 @dataclass
@@ -27,6 +29,10 @@ class Position:
     seconds: float = 0  # in steps
     usd: float = 0  # for those seconds
     carried: Any = None  # plain values that the recipe's next step needs, the same in every process
+    dataset: str = ""  # the hash of its files
+    rows_before: int = 0  # of other datasets
+    held_out: list[int] = field(default_factory=list)  # the keys of those rows
+    trained: bytearray = field(default_factory=bytearray)  # the origin of each row so far, in 8 bytes
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,10 @@ class Checkpoints:
 
     def save(self, position: Position, history: list[str], random_state: list[torch.Tensor]) -> bool:
         """Writes a checkpoint, and returns whether that worked."""
-        world = self.model.world
+        world, settings = self.model.world, self.model.settings
+        base = {"revision": settings.revision, "commit": self.model.source.commit}
         state = {
-            "identity": self._identity(),
+            "identity": resuming.fixed(settings) | base,
             "position": asdict(position),
             "history": "\n".join(history),
             "weights": self.model.weights,
@@ -57,17 +64,16 @@ class Checkpoints:
         return world.share(is_written)
 
     def load(self) -> tuple[Position, list[str]] | None:
-        """Loads the leader's newest checkpoint, whatever the other nodes have on their disks."""
+        """Loads the leader's newest checkpoint, whatever other nodes have. `source_for` has checked it."""
         world, state = self.model.world, {}
         if world.leads and (saved := _saved()):
             state = tensor_file.outline(saved[-1])
-            for name, value in self._identity().items():
-                if (was := state["identity"][name]) != value:
-                    what = f"{saved[-1].name} was trained with `recipe.{name}` {was}, not {value}"
-                    raise DayflyError(what, "Keep that setting, or start a new run.")
             state["rng"] = [[one.read() for one in of_rank] for of_rank in state.get("rng", ())]
         if not (state := world.share(state)):
             return None
+        if state["weights"].keys() != self.model.weights.keys():
+            what = "the checkpoint trained other weights: only a run on images leaves the vision part out"
+            raise DayflyError(what, "Keep to rows with images, or to rows without, or start a new run.")
         restored = {}
         for number, (name, weight) in enumerate(self.model.weights.items()):
             with torch.no_grad():
@@ -79,17 +85,38 @@ class Checkpoints:
                 }
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": restored})
         if len(states := state["rng"]) == world.size:
-            _set_random_state(states[world.rank], world.device)
+            set_random_state(states[world.rank], world.device)
         else:
             seed(self.model.settings.seed + state["position"]["step"], world)
-        known = {key: value for key, value in state["position"].items() if hasattr(Position, key)}
+        known = {
+            one.name: state["position"][one.name] for one in fields(Position) if one.name in state["position"]
+        }
         return Position(**known), state.get("history", "").splitlines()
 
-    def _identity(self) -> dict[str, Any]:
-        """The settings that must not change between saving and loading."""
-        settings = self.model.settings
-        names = ("model", "tuning", *(("lora_rank", "lora_alpha") if settings.tuning == "lora" else ()))
-        return {name: getattr(settings, name) for name in names}
+
+def source_for(settings: Settings, world: World) -> Source:
+    """The same commit in every process: the checkpoint's, if there is one, wherever its branch is now."""
+    commit = world.share(_commit(settings) if world.leads else None)
+    return Source.of(replace(settings, revision=commit))
+
+
+def _commit(settings: Settings) -> str | None:
+    """Refuses a checkpoint that belongs to other settings, before any long download."""
+    if not (saved := _saved()):
+        return commit_of(settings)
+    state, file = tensor_file.outline(saved[-1]), saved[-1].name
+    # An earlier release's checkpoint has no commit, and only its metrics tell its kind.
+    was = {"kind": "grpo" if '"reward"' in state.get("history", "") else "sft"} | state["identity"]
+    if why := resuming.objection(was, settings):
+        raise DayflyError(f"{file} {why}", resuming.HINT)
+    trained: str | None = was.get("commit")
+    if trained and (was["revision"] or "main") == (settings.revision or "main"):
+        return trained
+    commit = commit_of(settings)
+    if trained and commit != trained:
+        what = f"{file} was trained on the commit {trained}, but `recipe.revision` now means {commit}"
+        raise DayflyError(what, f"Set it to {trained}, or start a new run.")
+    return commit
 
 
 def _write(state: dict[str, Any], values: Iterator[torch.Tensor], step: int) -> bool:
@@ -137,7 +164,7 @@ def random_state(device: torch.device) -> list[torch.Tensor]:
     return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
 
 
-def _set_random_state(state: list[torch.Tensor], device: torch.device) -> None:
+def set_random_state(state: list[torch.Tensor], device: torch.device) -> None:
     torch.set_rng_state(state[0].clone())
     if device.type == "cuda" and state[1:]:
         torch.cuda.set_rng_state(state[1].clone(), device)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ T = TypeVar("T")
 STOPPED = 128 + signal.SIGTERM
 # One may download, tokenize or save while the rest wait. A dead one is noticed at once all the same.
 _PATIENCE = timedelta(hours=6)
+_BUCKET_VALUES = 2**23
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,20 @@ class World:
         if self.size > 1:
             dist.all_reduce(totals, group=self.group())
         return totals.tolist()
+
+    def average(self, tensors: Sequence[torch.Tensor]) -> None:
+        """In place. Small tensors travel together, and a large one alone, without a copy."""
+        buckets, values = list[list[torch.Tensor]](), _BUCKET_VALUES
+        for tensor in tensors:
+            if (values := values + tensor.numel()) > _BUCKET_VALUES or not buckets:
+                buckets.append([])
+                values = tensor.numel()
+            buckets[-1].append(tensor)
+        for bucket in buckets:
+            flat = torch.cat([one.flatten() for one in bucket]) if bucket[1:] else bucket[0].flatten()
+            dist.all_reduce(flat.div_(self.size))
+            for tensor, part in zip(bucket, torch.split(flat, [one.numel() for one in bucket]), strict=True):
+                tensor.copy_(part.view_as(tensor))
 
     def any(self, flag: bool) -> bool:
         return self.sum(flag)[0] > 0

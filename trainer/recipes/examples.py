@@ -1,140 +1,78 @@
-"""Rows as tokens, in files that every process of a node reads. Memory does not grow with the dataset."""
+"""Fits tokenized rows to the model: as examples for `sft`, and as pairs for `dpo`."""
 
-import contextlib
-import os
-import struct
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
-import numpy as np
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from dayfly.data.rows import Row
-from dayfly.errors import UsageError
-from dayfly.trainer.recipes import export, transcripts
-from dayfly.trainer.recipes.distributed import World
-from dayfly.trainer.recipes.packing import Example
-from dayfly.trainer.recipes.transcripts import Span
+from dayfly.data.tokens import Example, why_left_out
+from dayfly.trainer.recipes.model_source import Source, context_of
+from dayfly.trainer.recipes.row_store import Tally
+from dayfly.trainer.recipes.vision import Vision
 
-_CHARACTERS_AT_ONCE = 2**17
-_NAMED = 5
-_EXTENT = struct.Struct("qq")  # a row's first byte in the tokens' file, and its length
+
+@dataclass(frozen=True)
+class Pair:
+    chosen: Example
+    rejected: Example
+
+    @property
+    def length(self) -> int:
+        return self.chosen.length + self.rejected.length
+
+
+def singles(source: Source, rows: Iterable[Row], tally: Tally) -> Iterator[tuple[Row, Example]]:
+    fitter = _Fitter(source, tally)
+    for row, example in source.encoder.examples(rows):
+        if kept := fitter.fitted(row, [example]):
+            yield row, kept[0]
+
+
+def pairs(source: Source, rows: Iterable[Row], tally: Tally) -> Iterator[tuple[Row, Pair]]:
+    fitter = _Fitter(source, tally)
+    sides = source.encoder.examples(rows)
+    for (row, chosen), (_, rejected) in zip(sides, sides, strict=True):
+        if kept := fitter.fitted(row, [chosen, rejected]):
+            yield row, Pair(*kept)
 
 
 @dataclass
-class Tally:
-    rows: int = 0  # that are used
-    cut: int = 0
-    dropped: int = 0
-    longest: int = 0
-    over_long: list[str] = field(default_factory=list)  # where the first few are
+class _Fitter:
+    source: Source
+    tally: Tally
+    _stray: tuple[Row, Example] | None = None  # with an image's token and no image, which only text allows
 
+    def fitted(self, row: Row, examples: list[Example]) -> list[Example]:
+        """Cut to length. Empty if that leaves nothing to learn.
 
-class Examples:
-    """The tokenized rows. They are read by offset, since a mapped file would count as the job's memory."""
+        An image counts as one token towards `max_length`, and in full only towards the model's context.
+        """
+        most, tally = self.source.max_length, self.tally
+        cut = [one.cut(most) for one in examples]
+        longest, is_over = max(one.length for one in examples), any(one.length > most for one in examples)
+        if not (row.images or self._stray) and (token := getattr(self.source.config, "image_token_id", None)):
+            self._stray = next(((row, one) for one in cut if token in one.tokens), None)
+        if self._stray and (row.images or tally.most_images):
+            self._vision.check(*self._stray)
+        if row.images:
+            for one in examples:
+                self._vision.check(row, one)
+            expanded = [self._vision.expanded(row, one) for one in cut]
+            cut, whole = [one for one, _ in expanded], max(length for _, length in expanded)
+            if whole > (context_of(self.source.config) or math.inf):
+                longest, is_over = whole, True
+        is_kept = not why_left_out(cut)
+        if is_over:
+            tally.count_over_long(row, longest, is_kept)
+        elif not is_kept:
+            tally.alike, tally.dropped = tally.alike + 1, tally.dropped + 1
+        if not is_kept:
+            return []
+        tally.most_tokens = max(tally.most_tokens, *(one.length for one in cut))
+        tally.most_images = max(tally.most_images, *(len(one.images) for one in cut))
+        return cut
 
-    def __init__(self, tokens: int, extents: int, tally: Tally) -> None:
-        self._tokens, self._extents, self.tally = tokens, extents, tally
-
-    def __getitem__(self, number: int) -> Example:
-        start, length = _EXTENT.unpack(os.pread(self._extents, _EXTENT.size, number * _EXTENT.size))
-        coded = np.frombuffer(os.pread(self._tokens, length, start), np.int32)
-        return Example(coded >> 1, coded & 1 == 1)
-
-
-@contextlib.contextmanager
-def tokenized(rows: Iterable[Row], tokenizer: Any, max_length: int, world: World) -> Iterator[Examples]:
-    """Tokenizes the rows. The first process of each node does the work."""
-    with contextlib.ExitStack() as stack:
-        with export.scratch() as own:
-            tally = Tally() if world.local_rank else _write(rows, tokenizer, max_length, Path(own), world)
-            folder, tally = world.gather((own, tally))[world.rank - world.local_rank]
-            files = [stack.enter_context(Path(folder, name).open("rb")) for name in ("tokens", "extents")]
-            if len(set(world.gather(tally.rows))) > 1:
-                raise UsageError("the nodes read different datasets", "Give one that does not change.")
-        # The files now have no name, so not even a kill leaves them behind.
-        if tally.over_long:
-            world.say(
-                f"rows over {max_length} tokens: {tally.cut} were cut, "
-                f"{tally.dropped} had no room for an answer and are left out. "
-                f"The longest has {tally.longest}. The first: {', '.join(tally.over_long)}"
-            )
-        if tally.rows < 2:
-            raise UsageError("fewer than 2 rows fit in max_length", "Raise `recipe.max_length`, or add rows.")
-        yield Examples(files[0].fileno(), files[1].fileno(), tally)
-
-
-def _write(rows: Iterable[Row], tokenizer: Any, max_length: int, folder: Path, world: World) -> Tally:
-    tally, said_at = Tally(), time.monotonic()
-    with (folder / "tokens").open("wb") as tokens, (folder / "extents").open("wb") as extents:
-        for row, example in encoded(rows, tokenizer):
-            scored = example.scored[:max_length]
-            if len(example.tokens) > max_length:
-                tally.longest = max(tally.longest, len(example.tokens))
-                tally.over_long = [*tally.over_long, Path(row.where).name][:_NAMED]
-                tally.cut += bool(scored.any())
-                tally.dropped += not scored.any()
-            if scored.any():
-                coded = (example.tokens[:max_length] << 1 | scored).tobytes()
-                extents.write(_EXTENT.pack(tokens.tell(), len(coded)))
-                tokens.write(coded)
-                tally.rows += 1
-            if time.monotonic() - said_at > 30:
-                world.say(f"tokenized {tally.rows:,} rows")
-                said_at = time.monotonic()
-    return tally
-
-
-def encoded(rows: Iterable[Row], tokenizer: Any) -> Iterator[tuple[Row, Example]]:
-    opening = transcripts.opening(tokenizer)
-    for chunk in _chunks(rows, tokenizer):
-        texts = [text for _, text, _ in chunk]
-        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        found = tokenizer(texts, return_offsets_mapping=tokenizer.is_fast, **options)
-        for number, (row, text, spans) in enumerate(chunk):
-            tokens, scored = found["input_ids"][number], None
-            if tokenizer.is_fast:
-                scored = _within(spans, found["offset_mapping"][number])
-            if scored is None:
-                tokens, scored = _piece_by_piece(text, spans, tokenizer)
-            start = [] if row.messages and tokenizer.chat_template else opening
-            example = Example(np.array(start + tokens, np.int32), np.array([0] * len(start) + scored, bool))
-            example.scored[:1] = False
-            yield row, example
-
-
-def _chunks(rows: Iterable[Row], tokenizer: Any) -> Iterator[list[tuple[Row, str, list[Span]]]]:
-    chunk, size = [], 0
-    for row in rows:
-        text, spans = transcripts.transcript(row, tokenizer)
-        chunk.append((row, text, spans))
-        if (size := size + len(text)) >= _CHARACTERS_AT_ONCE:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
-def _within(spans: Sequence[Span], offsets: Sequence[Span]) -> list[bool] | None:
-    """None if a token is part prompt and part answer: at inference, the prompt is tokenized alone."""
-    starts, ends = np.array(offsets, np.int64).reshape(-1, 2).T
-    scored = np.zeros(len(starts), bool)
-    for start, end in spans:
-        if ((starts < start) & (start < ends)).any():
-            return None
-        scored |= (start < ends) & (starts < end)
-    return list(scored.tolist())
-
-
-def _piece_by_piece(text: str, spans: Sequence[Span], tokenizer: Any) -> tuple[list[int], list[bool]]:
-    tokens: list[int] = []
-    scored: list[bool] = []
-    done = 0
-    for start, end in spans:
-        for piece, is_answer in ((text[done:start], False), (text[start:end], True)):
-            tokens += tokenizer(piece, add_special_tokens=False, verbose=False)["input_ids"]
-            scored += [is_answer] * (len(tokens) - len(scored))
-        done = end
-    return tokens, scored
+    @functools.cached_property
+    def _vision(self) -> Vision:
+        return Vision(self.source)

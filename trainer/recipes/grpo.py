@@ -1,32 +1,38 @@
 """Group-relative policy optimization: a LoRA adapter learns to prefer the better of its own answers."""
 
 import json
-import math
 import types
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
-from dayfly.data.dataset import Dataset
+from dayfly.data.rows import Row
 from dayfly.errors import DayflyError
-from dayfly.trainer.recipes import export, grpo_loss
+from dayfly.trainer.recipes import checkpoints, export, grpo_loss, row_store
 from dayfly.trainer.recipes.distributed import World
 from dayfly.trainer.recipes.grpo_loss import Answer
-from dayfly.trainer.recipes.grpo_prompts import Prompt, Prompts, tokenized
 from dayfly.trainer.recipes.grpo_sampling import Sampler, stop_tokens
 from dayfly.trainer.recipes.loop import Loop
 from dayfly.trainer.recipes.model import Model
+from dayfly.trainer.recipes.model_source import Source, context_of
 from dayfly.trainer.recipes.rewards import Reply, Rewards
-from dayfly.trainer.recipes.row_order import Order
+from dayfly.trainer.recipes.row_store import Tally
 from dayfly.trainer.recipes.settings import GrpoSettings
 
 Settings = GrpoSettings
 _TOKENS_UNHEEDED = 16  # between checks for SIGTERM
 _TRAINING, _HELD_OUT = range(2)
 _FLAT_STEPS = 5  # in a row, before a warning
+
+
+@dataclass(frozen=True)
+class Prompt:
+    row: Row
+    tokens: NDArray[np.int32]
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,9 @@ class Scored:
 class Rollouts:
     """Generates and scores answers across all processes. Afterwards every process holds all of them."""
 
-    loop: Loop
+    loop: Loop[Prompt]
     settings: Settings
-    prompts: Prompts
+    columns: dict[str, None]  # that any row has
     rewards: Rewards
 
     def groups(
@@ -80,8 +86,8 @@ class Rollouts:
             for number, tokens in enumerate(sampler.tokens)
         ]
         at = self.loop.at
-        state = types.SimpleNamespace(global_step=at.step, max_steps=self.settings.max_steps)
-        found, scored = self.rewards.score(replies, self.prompts.columns, state), []
+        state = types.SimpleNamespace(global_step=at.step, max_steps=self.loop.steps)
+        found, scored = self.rewards.score(replies, self.columns, state), []
         for number, (reply, logs) in enumerate(zip(replies, sampler.log_probabilities, strict=True)):
             scores = {name: values[number] for name, values in found.items()}
             scored.append(Scored(reply.text, reply.tokens, -sum(logs), scores, self.rewards.total(scores)))
@@ -90,76 +96,65 @@ class Rollouts:
 
 def train(settings: Settings, world: World) -> None:
     rewards = Rewards(settings.rewards)  # first, so that a bad file fails before a long download
-    model, data = policy(settings, world), replace(Dataset.of(settings), note=world.say)
-    rows = map(rewards.check, data.prompts())
-    with tokenized(rows, model.tokenizer, _room(model, settings), world) as prompts:
-        order = Order(prompts.rows, settings.eval_fraction, settings.seed)
-        held_out, batches = order.held_out, math.ceil(settings.max_steps / settings.updates_per_batch)
-        world.say(
-            f"{order.training_rows:,} training prompts, {len(held_out):,} held out; {settings.group_size} "
-            f"answers to each, for {batches * settings.batch_size / order.training_rows:.3g} epochs"
-        )
-        if repeated := prompts.repeated(held_out):
-            world.say(f"warning: {repeated} held-out prompts are also in training rows")
-        facts = {"dataset": settings.dataset, "sha256": world.share(data.sha256() if world.leads else "")}
-        counts = {"training_rows": order.training_rows, "held_out_rows": len(held_out)}
-        counts |= {"held_out_rows_also_in_training": repeated, "rows_dropped": prompts.dropped}
+    source = checkpoints.source_for(settings, world)
+    with row_store.prepared(
+        settings, world, source.encoder, partial(_prompts, source, settings, rewards)
+    ) as data:
+        model = Model(settings, world, source, data.tallies)
+        model.remove_dropout()  # which would train a different model from the one that answered
+        with Loop(model, data, curve="reward") as loop:
+            columns = {name: None for tally in data.tallies for name in tally.columns}
+            rollouts, flat = Rollouts(loop, settings, columns, rewards), 0
 
-        with Loop(model, facts | counts, curve="reward") as loop:
-            rollouts, flat = Rollouts(loop, settings, prompts, rewards), 0
-            loop.report(rows_dropped=prompts.dropped)
-            if not loop.at.step:
-                _evaluate(rollouts, held_out, "_before")
-            while loop.running():
-                flat = 0 if _step(rollouts, order) else flat + 1
+            def step() -> None:
+                nonlocal flat
+                flat = 0 if _step(rollouts) else flat + 1
                 if flat == _FLAT_STEPS:
                     world.say(f"warning: for {flat} steps no answer scored better than another of its group")
-                if loop.evaluation_is_due:
-                    _evaluate(rollouts, held_out)
-            _evaluate(rollouts, held_out)
+
+            loop.run(step, partial(_evaluate, rollouts))
 
 
-def policy(settings: Settings, world: World) -> Model:
-    """The model without dropout, which would train a different model from the one that answered."""
-    model = Model(settings, world)
-    for module in model.net.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0
-        for name, value in vars(module).items():
-            if name.endswith("dropout") and isinstance(value, float):
-                setattr(module, name, 0.0)
-    return model
+def _prompts(
+    source: Source, settings: Settings, rewards: Rewards, rows: Iterable[Row], tally: Tally
+) -> Iterator[tuple[Row, Prompt]]:
+    """One that is too long is left out, since cutting it would change the question."""
+    room = _room(source, settings)
+    for row in map(rewards.check, rows):
+        if len(tokens := source.encoder.prompt(row)) > room:
+            tally.count_over_long(row, len(tokens), is_kept=False)
+            continue
+        tally.columns |= dict.fromkeys(row.columns)
+        tally.most_tokens = max(tally.most_tokens, len(tokens) + settings.max_new_tokens)
+        yield row, Prompt(row, np.array(tokens, np.int32))
 
 
-def _room(model: Model, settings: Settings) -> int:
+def _room(source: Source, settings: Settings) -> int:
     """How many tokens a prompt may have."""
-    context = getattr(model.net.config.get_text_config(), "max_position_embeddings", None)
+    context = context_of(source.config)
     if context and context <= settings.max_new_tokens:
         what = f"the model's context of {context} tokens has no room for a prompt and an answer"
         raise DayflyError(what, "Lower `recipe.max_new_tokens`.")
     return min(settings.max_length, context - settings.max_new_tokens) if context else settings.max_length
 
 
-def _step(rollouts: Rollouts, order: Order) -> bool:
+def _step(rollouts: Rollouts) -> bool:
     """Trains on one batch, and returns whether there was anything to learn."""
     loop, settings, at = rollouts.loop, rollouts.settings, rollouts.loop.at
     if kept := at.carried:
         answers, metrics, done = [Answer(**one) for one in kept["answers"]], kept["metrics"], kept["updates"]
     else:
-        (answers, metrics), done = _sampled(rollouts, order), 0
-    loop.step(
-        rows=0 if kept else settings.batch_size,
-        tokens=sum(len(one.prompt) + len(one.tokens) for one in answers),
-        **metrics | grpo_loss.backward(loop, settings, answers),
-    )
+        (answers, metrics), done = _sampled(rollouts), 0
+    found = grpo_loss.backward(loop, settings, answers)
+    loop.step(sum(len(one.prompt) + len(one.tokens) for one in answers), bool(kept), **metrics | found)
     carried = {"answers": [*map(vars, answers)], "metrics": metrics, "updates": done + 1}
     at.carried = carried if done + 1 < settings.updates_per_batch else None
     return any(one.advantage for one in answers)
 
 
-def _sampled(rollouts: Rollouts, order: Order) -> tuple[list[Answer], dict[str, float]]:
+def _sampled(rollouts: Rollouts) -> tuple[list[Answer], dict[str, float]]:
     settings, done = rollouts.settings, rollouts.loop.at.rows
-    asked = [rollouts.prompts[number] for number in order.batch(done, settings.batch_size)]
+    asked = rollouts.loop.feed.batch()
     keys = [(_TRAINING, done + number) for number in range(len(asked))]
     groups = rollouts.groups(asked, keys, settings.group_size, settings.temperature)
     answers = [
@@ -179,13 +174,12 @@ def _sampled(rollouts: Rollouts, order: Order) -> tuple[list[Answer], dict[str, 
     return answers, {f"logged_{name}": value for name, value in rollouts.rewards.logged.items()} | metrics
 
 
-def _evaluate(rollouts: Rollouts, held_out: Sequence[int], suffix: str = "") -> None:
+def _evaluate(rollouts: Rollouts, suffix: str) -> None:
     """Scores one answer to each prompt, drawn with the same random numbers every time."""
     loop, settings = rollouts.loop, rollouts.settings
     at_once, scored, lines = settings.batch_size * settings.group_size, list[Scored](), []
-    for start in range(0, len(held_out), at_once):
-        numbers = held_out[start : start + at_once]
-        asked, keys = [rollouts.prompts[n] for n in numbers], [(_HELD_OUT, n) for n in numbers]
+    for numbered in loop.feed.evaluation(at_once):
+        asked, keys = [prompt for _, prompt in numbered], [(_HELD_OUT, number) for number, _ in numbered]
         groups = rollouts.groups(asked, keys, 1, settings.eval_temperature)
         for prompt, (one,) in zip(asked, groups, strict=True):
             scored.append(one)

@@ -3,14 +3,16 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
 
+from dayfly.data.tokens import Example
 from dayfly.trainer.recipes import row_order
 from dayfly.trainer.recipes.loop import Loop
-from dayfly.trainer.recipes.packing import Example
 from dayfly.trainer.recipes.settings import GrpoSettings
 
 
@@ -43,17 +45,35 @@ def advantages(rewards: Sequence[float | None]) -> list[float]:
     return [0.0 if reward is None else (reward - mean) / (deviation + 1e-4) for reward in rewards]
 
 
-def backward(loop: Loop, settings: GrpoSettings, answers: Sequence[Answer]) -> dict[str, float]:
+def backward(loop: Loop[Any], settings: GrpoSettings, answers: Sequence[Answer]) -> dict[str, float]:
     """Every process holds all answers. Fills in their `old` and `base`, and returns metrics."""
+    world = loop.world
+    own, clipped, kl = loop.fitting(partial(_own_backward, loop, settings), answers)
+    if settings.updates_per_batch > 1:  # a resumed run may distribute them differently
+        for found in world.gather({n: (one.old, one.base) for n, one in enumerate(answers) if one in own}):
+            for number, (old, its_base) in found.items():
+                answers[number].old, answers[number].base = old, its_base
+    clipped, kl = world.sum(clipped, kl)
+    return {"clipped": clipped} | ({"kl": kl} if settings.kl_weight else {})
+
+
+def _own_backward(
+    loop: Loop[Any], settings: GrpoSettings, answers: Sequence[Answer]
+) -> tuple[set[Answer], float, float]:
+    """Returns the answers that this process took, and their shares of the metrics."""
     model, world = loop.model, loop.world
     count = sum(len(one.tokens) for one in answers)
     # Without the KL penalty, an answer with no advantage has no gradient.
-    by_rank = _passes([one for one in answers if one.advantage or settings.kl_weight], settings, world.size)
+    by_rank = _passes(
+        [one for one in answers if one.advantage or settings.kl_weight],
+        settings.group_size,
+        model.sizes.rows,
+        world.size,
+    )
     parts, clipped, kl = by_rank[world.rank], 0.0, 0.0
-    lacks_base = settings.kl_weight and any(one.base is None for one in answers)
     for part, rows in zip(parts, loop.own_passes([[a.example for a in part] for part in parts]), strict=True):
         lengths = [len(one.tokens) for one in part]
-        if lacks_base:  # on every process or on none, for DDP
+        if settings.kl_weight and any(one.base is None for one in part):
             with torch.no_grad(), model.net.disable_adapter():
                 base = model.log_probabilities(rows, settings.temperature)
             for one, its in zip(part, torch.split(base, lengths) if part else (), strict=True):
@@ -71,20 +91,16 @@ def backward(loop: Loop, settings: GrpoSettings, answers: Sequence[Answer]) -> d
             divergence = (gap.expm1() - gap) * ratio  # the ratio makes its gradient that of the true KL
             losses, kl = losses + settings.kl_weight * divergence, kl + divergence.sum().item()
         loop.backward(losses.sum() / count)
-    if settings.updates_per_batch > 1:  # a resumed run may distribute them differently
-        own = {one for part in parts for one in part}
-        for found in world.gather({n: (one.old, one.base) for n, one in enumerate(answers) if one in own}):
-            for number, (old, its_base) in found.items():
-                answers[number].old, answers[number].base = old, its_base
-    clipped, kl = world.sum(clipped, kl)
-    return {"clipped": clipped / count} | ({"kl": kl / count} if settings.kl_weight else {})
+    return {one for part in parts for one in part}, clipped / count, kl / count
 
 
-def _passes(answers: Sequence[Answer], settings: GrpoSettings, processes: int) -> list[list[list[Answer]]]:
+def _passes(
+    answers: Sequence[Answer], group_size: int, most: int, processes: int
+) -> list[list[list[Answer]]]:
     """The passes of each process. A group stays together if it fits, so that its prompt is computed once."""
-    size = min(settings.micro_batch_size, settings.group_size)
+    size = min(most, group_size)
     groups = [list(group) for _, group in groupby(answers, lambda one: one.prompt)]
     pieces = [group[at : at + size] for group in groups for at in range(0, len(group), size)] or [[]]
     lengths = [sum(len(one.tokens) for one in piece) for piece in pieces]
-    by_rank = row_order.micro_batches(pieces, lengths, processes, settings.micro_batch_size // size)
+    by_rank = row_order.micro_batches(pieces, lengths, processes, most // size)
     return [[[one for piece in part for one in piece] for part in own] for own in by_rank]

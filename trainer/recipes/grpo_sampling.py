@@ -1,6 +1,7 @@
 """Draws answers. A prompt is read once for all of its answers, and a finished answer costs nothing more."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import transformers
 from numpy.typing import NDArray
 from transformers.cache_utils import DynamicLayer
 
+from dayfly.data.tokens import Example
 from dayfly.errors import DayflyError
+from dayfly.trainer.recipes import memory
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.packing import Example, Packed
+from dayfly.trainer.recipes.packing import Packed
 
 Tokens = NDArray[np.int32]
 
@@ -20,8 +23,46 @@ class Sampler:
     """Use it under `model.evaluating()`.
 
     `chances` has a number in (0, 1] for each prompt, answer and token. They alone decide what is drawn, so an
-    answer does not depend on which others are drawn with it.
+    answer does not depend on which others are drawn with it. A process that runs out of memory can therefore
+    draw fewer at once, without telling the others.
     """
+
+    def __init__(
+        self, model: Model, prompts: Sequence[Tokens], chances: NDArray[np.float32], temperature: float
+    ) -> None:
+        self._model, self._prompts, self._chances, self._temperature = model, prompts, chances, temperature
+        self._batch: _Batch | None = None
+        self.tokens: list[list[int]] = []  # a prompt's answers follow each other
+        self.log_probabilities: list[list[float]] = []
+
+    def advance(self, tokens: int) -> bool:
+        """Draws up to that many more tokens, and returns whether any answer is unfinished."""
+        model, (prompts, group, _) = self._model, self._chances.shape
+        while len(self.tokens) < prompts * group:
+            first, done = divmod(len(self.tokens), group)
+            whole_groups = 0 if done else model.sizes.answers // group
+            asked = slice(first, first + max(whole_groups, 1))
+            chances = self._chances[asked, done : done + model.sizes.answers]
+            try:
+                self._batch = self._batch or _Batch(model, self._prompts[asked], chances, self._temperature)
+                if self._batch.advance(tokens):
+                    return True
+                self.tokens += self._batch.tokens
+                self.log_probabilities += self._batch.log_probabilities
+                self._batch = None
+                continue
+            except torch.OutOfMemoryError:
+                if (answers := len(chances) * chances.shape[1]) == 1:
+                    raise
+            self._batch = None
+            memory.release()
+            model.resize(replace(model.sizes, answers=(answers + 1) // 2))
+            print(f"out of memory sampling {answers} answers at once; going on with {model.sizes.answers}")
+        return False
+
+
+class _Batch:
+    """Answers that are drawn together."""
 
     def __init__(
         self, model: Model, prompts: Sequence[Tokens], chances: NDArray[np.float32], temperature: float
@@ -56,7 +97,7 @@ class Sampler:
         """As in training: no padding is computed, and a prefix that prompts share is computed once."""
         layers = [_CacheLayer(*self._positions.shape) for _ in range(self._base.config.num_hidden_layers)]
         self._cache: Any = transformers.Cache(layers=[*layers])
-        at_once, last = self._model.settings.micro_batch_size, []
+        at_once, last = self._model.sizes.rows, []
         for start in range(0, len(self._prompts), at_once):
             # With a label after each token, `sources` tells where each is.
             rows = [np.append(one, np.int32(0)) for one in self._prompts[start : start + at_once]]
@@ -74,7 +115,7 @@ class Sampler:
     def _read_padded(self, positions: torch.Tensor) -> torch.Tensor:
         ids = torch.zeros_like(positions)
         ids[positions >= 0] = torch.from_numpy(np.concatenate(self._prompts)).to(ids)
-        at_once, caches, logits = self._model.settings.micro_batch_size, [], []
+        at_once, caches, logits = self._model.sizes.rows, [], []
         for part in zip(torch.split(ids, at_once), torch.split(positions, at_once), strict=True):
             self._cache = transformers.DynamicCache(config=self._base.config)
             logits.append(self._forward(*part))
@@ -184,5 +225,4 @@ def _joined(parts: Sequence[Any]) -> Any:
 
 
 def stop_tokens(model: Model) -> set[int]:
-    named = model.net.get_base_model().generation_config.eos_token_id
-    return {model.tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])} - {None}
+    return set(model.net.get_base_model().generation_config.eos_token_id or ())

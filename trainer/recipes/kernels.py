@@ -11,7 +11,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from transformers.integrations import hub_kernels
 
-LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
+LOGITS_AT_ONCE = {"cpu": 2**24, "cuda": 2**26}
 _NORMS_LIKE_LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "SmolLM3")
 _PLAIN_LINEARS = ("Linear", "Conv1D", "FalconLinear")
 
@@ -57,7 +57,9 @@ class _FrozenHead(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: torch.Tensor, head: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        logs = (hidden @ head.T).log_softmax(1, dtype=torch.float32)
+        logits = hidden @ head.T
+        in_place = logits if logits.dtype == torch.float32 else None  # fresh memory costs more than the sums
+        logs = torch.log_softmax(logits, 1, dtype=torch.float32, out=in_place)
         picked = logs.gather(1, targets[:, None])
         errors = logs.exp_().scatter_(1, targets[:, None], picked.expm1())
         ctx.save_for_backward(errors.to(head.dtype) @ head)

@@ -9,20 +9,13 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import torchrun
 from dayfly.trainer.recipes.distributed import World
-
-_LESS_MEMORY = (
-    "Lower `recipe.micro_batch_size` or `recipe.max_length`, or set `recipe.gradient_checkpointing: true`."
-)
-_LESS_MEMORY_IN = {
-    "sft": "With several GPUs, `recipe.parallel: fsdp` divides the model among them.",
-    "grpo": "Sampling takes less with a lower `recipe.batch_size`, `group_size` or `max_new_tokens`.",
-}
 
 
 def main() -> None:
@@ -36,8 +29,8 @@ def main() -> None:
         recipe = importlib.import_module(f"dayfly.trainer.recipes.{given['kind']}")
         with World.joined() as world:
             recipe.train(recipe.Settings.of(given), world)
-    except torch.cuda.OutOfMemoryError as error:
-        hint = f"{_LESS_MEMORY} {_LESS_MEMORY_IN[given['kind']]}"
+    except torch.OutOfMemoryError as error:
+        hint = _less_memory(given)
         sys.exit(f"error: the GPU is out of memory: {str(error).partition('. If')[0]}\n{hint}")
     except (DayflyError, OSError) as error:
         sys.exit(f"error: {error}")
@@ -45,6 +38,25 @@ def main() -> None:
         if not re.search("Connection (closed|reset) by peer", str(error)):
             raise
         sys.exit("error: another process of this run has ended")  # a traceback would bury its reason
+
+
+def _less_memory(given: dict[str, Any]) -> str:
+    """What is left to try. Except under FSDP, the recipe has already tried one row at a time."""
+    tuning, is_sharded = (
+        given.get("tuning", "lora"),
+        given["parallel"] == "fsdp" and "TORCHELASTIC_RUN_ID" in os.environ,
+    )
+    ways = []
+    if is_sharded:
+        ways.append("lower `micro_batch_size`, which FSDP cannot do by itself")
+    if given["gradient_checkpointing"] is False or (is_sharded and not given["gradient_checkpointing"]):
+        ways.append("set `gradient_checkpointing: true`")
+    if tuning != "qlora" and not is_sharded:
+        ways.append("set `tuning: qlora`" if tuning == "lora" else "set `tuning: lora` or `qlora`")
+    if tuning != "qlora" and given["kind"] != "grpo" and not is_sharded:
+        ways.append("set `parallel: fsdp` on several GPUs")
+    ways.append("lower `max_length` or `max_new_tokens`" if given["kind"] == "grpo" else "lower `max_length`")
+    return f"Take a larger GPU, or in `recipe` {', or '.join(ways)}."
 
 
 def _processes() -> int:

@@ -1,57 +1,81 @@
 """What all training loops share: the optimizer and its schedule, metrics, checkpoints and SIGTERM.
 
-    with Loop(model, facts) as loop:
-        while loop.running():
-            for rows in loop.passes(batch):
-                loop.backward(these_rows_share_of_the_loss)
-            loop.step(rows=..., tokens=...)
+    def gradients(batch):
+        for rows in loop.passes(batch):
+            loop.backward(these_rows_share_of_the_loss)
+
+    def step():
+        loop.fitting(gradients, loop.feed.batch())
+        loop.step(tokens=...)
+
+    with Loop(model, data) as loop:
+        loop.run(step, evaluate)
 
 Leaving the block writes the outputs.
 """
 
-import contextlib
 import json
 import math
 import os
 import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import torch
 
 from dayfly.errors import DayflyError
-from dayfly.trainer.recipes import checkpoints, export, row_order
+from dayfly.trainer.recipes import checkpoints, export, memory, row_order
 from dayfly.trainer.recipes.checkpoints import Checkpoints, Position
 from dayfly.trainer.recipes.distributed import STOPPED
+from dayfly.trainer.recipes.feed import Feed
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.packing import Example
+from dayfly.trainer.recipes.row_store import Data
 from dayfly.trainer.recipes.save_timer import SaveTimer
 
 _QUIET_SECONDS = 30  # the longest without a line in the log, if steps are shorter
+
+
+class Measured(Protocol):
+    @property
+    def length(self) -> int: ...
+
+
+T = TypeVar("T")
+Part = TypeVar("Part")
+Rows = TypeVar("Rows", bound=Sized)
+Result = TypeVar("Result")
+Row = TypeVar("Row", bound=Measured)
 
 
 class Stopped(Exception):
     """One of the processes got SIGTERM."""
 
 
-class Loop:
-    def __init__(self, model: Model, facts: Mapping[str, object], curve: str = "loss") -> None:
-        """`facts` about the data go on the card. The metrics `curve` and `eval_<curve>` are plotted."""
+class _OutOfMemoryElsewhere(Exception):
+    """Another process has run out of memory."""
+
+
+class Loop(Generic[T]):
+    def __init__(self, model: Model, data: Data[T], curve: str = "loss") -> None:
+        """The metrics `curve` and `eval_<curve>` are plotted."""
         self.model, self.world, self.settings = model, model.world, model.settings
-        self._facts, self._curve = facts, curve
+        self._curve, self._pass_rows = curve, 0
         self._optimizer = torch.optim.AdamW(model.weights.values(), weight_decay=0, fused=True)
         self._checkpoints = Checkpoints(model, self._optimizer)
         checkpoints.seed(self.settings.seed, self.world)
         self.at, self._history = self._checkpoints.load() or (Position(), [])
+        self.feed = Feed(data, self.settings, self.at)
+        self.steps, trained = self.feed.coverage.steps, sum(one.numel() for one in model.weights.values())
+        self.world.say(f"training {trained:,} weights on {self.feed}")
         self.metrics: dict[str, float] = {}  # the newest of each
         for line in self._history:
             self.metrics |= json.loads(line)
         if self.at.step:
             self.world.say(f"resuming after step {self.at.step}")
-        position = {"step": self.at.step, "total_steps": self.settings.max_steps}
+        position = {"step": self.at.step, "total_steps": self.steps}
         self._publish(json.dumps(self.metrics | position | ({"restored": True} if self.metrics else {})))
         self._random_state = checkpoints.random_state(self.world.device)
         self._loss = torch.zeros((), device=self.world.device)
@@ -62,6 +86,7 @@ class Loop:
         if stop_time := os.environ.get("DAYFLY_STOP_TIME"):
             self._timer.stops_at = self._began + float(stop_time) - time.time()
         self._say_interval()
+        self.report(**self.feed.over_long)
 
     def __enter__(self) -> Self:
         self._handler = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
@@ -71,11 +96,14 @@ class Loop:
         try:
             if kind is Stopped:
                 self.save()
+            metrics = self.metrics | {"step": self.at.step, "total_steps": self.steps}
             # Writing a whole model as well could cost the checkpoint its time to upload.
-            if is_exported := kind is None or (kind is Stopped and self.settings.tuning == "lora"):
-                export.weights(self.model, self._facts, self.metrics | {"step": self.at.step})
+            if is_exported := kind is None or (kind is Stopped and self.settings.has_adapter):
+                export.weights(self.model, self.feed.facts, metrics)
             if self.world.leads and self._history:
                 export.history(self._history, self._curve)
+            if self.world.leads and kind is None and self.settings.merge:
+                export.merged(self.model, self.feed.facts, metrics)
             if kind in (None, Stopped):
                 self.world.wait()  # torchrun ends the leader once another has exited
             if kind is Stopped:
@@ -92,7 +120,7 @@ class Loop:
 
     def running(self) -> bool:
         """Call it between steps. It saves when a save is due, and after the last step."""
-        steps_left = self.settings.max_steps - self.at.step
+        steps_left = self.steps - self.at.step
         is_done, pace = steps_left <= 0, self.at.seconds / max(self.at.step, 1)
         if is_done:
             self.save()
@@ -102,38 +130,81 @@ class Loop:
         self._began = time.monotonic()
         return not is_done
 
-    @property
-    def evaluation_is_due(self) -> bool:
-        """Whether to evaluate now. The recipe itself evaluates after the last step."""
-        every = self.settings.eval_steps
-        return bool(every and self.at.step % every == 0 and self.at.step < self.settings.max_steps)
+    def run(self, step: Callable[[], object], evaluate: Callable[[str], None]) -> None:
+        """`evaluate` takes the suffix for its metrics' names."""
+        if self.feed.held_out and not self.at.step:
+            evaluate("_before")
+        while self.running():
+            step()
+            every = self.settings.eval_steps
+            if self.feed.held_out and every and self.at.step % every == 0 and self.at.step < self.steps:
+                evaluate("")
+        if self.feed.held_out:
+            evaluate("")
 
     def heed_sigterm(self) -> None:
         """Leaves the `with` block if any process got SIGTERM. A step that is under way is abandoned."""
         if self.world.any(self._signalled):
             raise Stopped
 
-    def passes(self, batch: Sequence[Example]) -> Iterator[list[Example]]:
+    def fitting(self, work: Callable[[Part], Result], batch: Part) -> Result:
+        """Does a step's or an evaluation's passes. If any process runs out of memory, all begin again.
+
+        `work` must be safe to repeat, and make no collective call but through `passes` or `own_passes`.
+        """
+        model, random_state = self.model, checkpoints.random_state(self.world.device)
+        while True:
+            failure = None
+            try:
+                result = work(batch)
+                self._meet(may_stop=False)
+                return result
+            except _OutOfMemoryElsewhere:
+                pass
+            except torch.OutOfMemoryError as error:
+                if model.sharded:  # the others are waiting for this one's part of the weights
+                    raise
+                failure = self._pass_rows, str(error)
+                self.world.sum(False, True)  # the others' next `_meet`
+            rows, message = min(one for one in self.world.gather(failure) if one)
+            if not (sizes := memory.smaller(model.sizes, rows, model.may_checkpoint)):
+                raise torch.OutOfMemoryError(message)
+            self.world.say(f"out of memory with a micro batch of {rows}; going on with {sizes}")
+            model.resize(sizes)
+            self._optimizer.zero_grad()
+            self._loss.zero_()
+            checkpoints.set_random_state(random_state, self.world.device)
+            memory.release()
+
+    def _meet(self, may_stop: bool) -> None:
+        signalled, short = self.world.sum(self._signalled, False)
+        if short:
+            raise _OutOfMemoryElsewhere
+        if signalled and may_stop:
+            raise Stopped
+
+    def passes(self, batch: Sequence[Row]) -> Iterator[list[Row]]:
         """This process's part of a batch that all of them hold. A pass may be empty, but must still run."""
-        lengths = [len(row.tokens) for row in batch]
-        by_rank = row_order.micro_batches(batch, lengths, self.world.size, self.settings.micro_batch_size)
+        lengths = [row.length for row in batch]
+        by_rank = row_order.micro_batches(batch, lengths, self.world.size, self.model.sizes.rows)
         return self.own_passes(by_rank[self.world.rank])
 
-    def own_passes(self, parts: Sequence[list[Example]]) -> Iterator[list[Example]]:
-        """Every process must have the same number of passes. Gradients are exchanged in the last one."""
-        for number, rows in enumerate(parts, 1):
-            self.heed_sigterm()
-            with self.model.accumulating() if number < len(parts) else contextlib.nullcontext():
-                yield rows
+    def own_passes(self, parts: Sequence[Rows]) -> Iterator[Rows]:
+        """Every process must have the same number of passes."""
+        for rows in parts:
+            self._meet(may_stop=True)
+            self._pass_rows = len(rows)
+            yield rows
 
     def backward(self, share: torch.Tensor) -> None:
         """The shares of all passes of all processes add up to the step's loss."""
         self._loss += share.detach()
-        torch.autograd.backward(share * self.world.size)  # DDP and FSDP average
+        torch.autograd.backward(share * self.world.size)  # the gradients are averaged
 
-    def step(self, rows: int, tokens: int, **metrics: float) -> None:
+    def step(self, tokens: int, same_batch: bool = False, **metrics: float) -> None:
         """Updates the weights. The counts and the metrics are totals over all processes."""
-        at, steps = self.at, self.settings.max_steps
+        at, steps = self.at, self.steps
+        self.model.average_gradients()
         norm = torch.nn.utils.clip_grad_norm_(self.model.weights.values(), 1.0)
         grad_norm = (norm.full_tensor() if hasattr(norm, "full_tensor") else norm).item()
         (loss,) = self.world.sum(self._loss.item())
@@ -147,7 +218,9 @@ class Loop:
         self._loss.zero_()
         self._random_state = checkpoints.random_state(self.world.device)
         seconds, self._began = time.monotonic() - self._began, time.monotonic()
-        at.step, at.rows, at.tokens = at.step + 1, at.rows + rows, at.tokens + tokens
+        at.step, at.tokens = at.step + 1, at.tokens + tokens
+        if not same_batch:
+            self.feed.advance()
         at.seconds += seconds
         at.usd += seconds / 3600 * float(os.environ.get("DAYFLY_HOURLY_USD", 0))
         speed, cost = at.tokens / at.seconds, at.usd / max(at.tokens, 1) * 1e6

@@ -5,7 +5,6 @@ side again, so none can see another.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,10 @@ from numpy.typing import NDArray
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from dayfly.data.tokens import Example
+
 ATTENTION = "dayfly"
 _SHORTEST_IN_GROUP = 0.75  # of the longest; shorter rows get an attention call of their own
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    tokens: NDArray[np.int32]
-    scored: NDArray[np.bool_]  # which tokens are to be predicted; never the first
-
-    @property
-    def labels(self) -> int:
-        return int(self.scored.sum())
 
 
 class Packed:

@@ -8,8 +8,8 @@ import torch
 import transformers
 from torch.utils.checkpoint import checkpoint
 
+from dayfly.data.tokens import Example
 from dayfly.trainer.recipes import kernels
-from dayfly.trainer.recipes.packing import Example
 
 
 class Padded:
@@ -23,6 +23,7 @@ class Padded:
         places = scored.flatten().nonzero()[:, 0]
         self.ids, self.targets = ids.to(device), ids.flatten()[places].to(device)
         self.sources = (places - 1).to(device)
+        self.image_inputs: dict[str, torch.Tensor] = {}
 
     def log_probabilities(self, base: Any, temperature: float) -> torch.Tensor:
         """Logits are made only for the scored tokens, and a chunk at a time.
@@ -30,7 +31,7 @@ class Padded:
         Models scale or cap them in ways of their own. So the whole model is called for each chunk, while
         its decoder only hands over that chunk's hidden states.
         """
-        decoder, outputs = _decoder(base), list[Any]()
+        decoder, outputs = decoder_of(base), list[Any]()
         decode = decoder.forward
 
         def holding(states: torch.Tensor) -> Any:
@@ -46,14 +47,14 @@ class Padded:
             return -torch.nn.functional.cross_entropy(logits.float() / temperature, targets, reduction="none")
 
         with _replaced(decoder, remembering):
-            width = base(input_ids=self.ids, use_cache=False).logits.shape[-1]
+            width = base(input_ids=self.ids, **self.image_inputs, use_cache=False).logits.shape[-1]
         chunks = kernels.chunks(
             outputs[0][0].flatten(0, 1).index_select(0, self.sources), self.targets, width
         )
         return torch.cat([checkpoint(picked, *chunk, use_reentrant=False) for chunk in chunks])
 
 
-def _decoder(base: Any) -> Any:
+def decoder_of(base: Any) -> Any:
     inner = (one for one in base.modules() if isinstance(one, transformers.PreTrainedModel))
     head = base.get_output_embeddings()
     found = (one.get_decoder() for one in inner)

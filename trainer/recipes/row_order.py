@@ -1,36 +1,29 @@
-"""Which rows are held out, which make up a step, and which process takes them. Shuffling needs no memory."""
+"""Which rows make up a step, and which process takes them. Shuffling needs no memory."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
-MAX_HELD_OUT = 1000
 
 
-@dataclass(frozen=True)
 class Order:
-    rows: int
-    eval_fraction: float
-    seed: int
+    """The rows are shuffled once, and the first places are for those that are held out."""
 
-    @property
-    def held_out(self) -> list[int]:
-        return [self._row(number) for number in range(self.rows - self.training_rows)]
-
-    @property
-    def training_rows(self) -> int:
-        return self.rows - min(max(round(self.rows * self.eval_fraction), 1), MAX_HELD_OUT)
+    def __init__(self, rows: int, seed: int, held_out: Collection[int] = ()) -> None:
+        self.rows, self.seed, self.training_rows = rows, seed, rows - len(held_out)
+        first = {self.row(place) for place in range(len(held_out))}
+        self._instead = dict(zip(sorted({*held_out} - first), sorted(first - {*held_out}), strict=True))
 
     def batch(self, done: int, size: int) -> list[int]:
-        """The rows that follow the first `done`. Each epoch has an order of its own."""
+        """The training rows that follow the first `done`. Each epoch has an order of its own."""
         count = self.training_rows
         places = (divmod(number, count) for number in range(done, done + size))
-        return [self._row(self.rows - count + _shuffled(at, count, f"{self.seed} {e}")) for e, at in places]
+        rows = (self.row(self.rows - count + _shuffled(at, count, f"{self.seed} {e}")) for e, at in places)
+        return [self._instead.get(row, row) for row in rows]
 
-    def _row(self, number: int) -> int:
-        return _shuffled(number, self.rows, str(self.seed))
+    def row(self, place: int) -> int:
+        return _shuffled(place, self.rows, str(self.seed))
 
 
 def _shuffled(number: int, count: int, key: str) -> int:

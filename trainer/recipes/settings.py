@@ -1,6 +1,7 @@
 """The machine's copy of `dayfly.spec.recipes`, without pydantic. The launcher has checked the values."""
 
 import os
+import tempfile
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +16,8 @@ class Settings:
     dataset: str
     dataset_config: str | None
     dataset_split: str
-    dataset_columns: dict[str, str]
-    max_steps: int
+    dataset_columns: dict[str, str | list[str]]
+    max_steps: int | None
     max_rows: int | None
     batch_size: int
     micro_batch_size: int
@@ -24,7 +25,7 @@ class Settings:
     max_length: int
     lora_rank: int
     lora_alpha: int
-    gradient_checkpointing: bool
+    gradient_checkpointing: bool | None
     precision: str
     parallel: str
     eval_fraction: float
@@ -32,11 +33,24 @@ class Settings:
     seed: int
     checkpoint_seconds: int
     tuning: str = "lora"
+    revision: str | None = None
+    epochs: float | None = None
+    merge: bool = False
+    eval_dataset: str | None = None
+
+    @property
+    def has_adapter(self) -> bool:
+        return self.tuning != "full"
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
         """Reads the settings, and ignores the keys that only the launcher uses."""
         return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DpoSettings(Settings):
+    beta: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,3 +69,8 @@ class GrpoSettings(Settings):
 def folder(name: str) -> Path:
     """The job's `OUTPUT` or `CHECKPOINT` folder."""
     return Path(os.environ[f"DAYFLY_{name}_DIR"])
+
+
+def scratch() -> "tempfile.TemporaryDirectory[str]":
+    """A temporary folder on the volume, since /tmp may be small or held in memory."""
+    return tempfile.TemporaryDirectory(prefix="recipe-", dir=folder("OUTPUT").parent)

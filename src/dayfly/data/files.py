@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dayfly.data import json_rows, tables
+from dayfly.data.columns import SHAPES, Columns
 from dayfly.data.json_rows import Records
 from dayfly.data.lines import TextFile, opened
-from dayfly.data.rows import SHAPES, Shape
 from dayfly.errors import UsageError
 from dayfly.spec import encoding
 
@@ -29,7 +29,7 @@ def suffix_of(name: str) -> str:
     return Path(name.lower().removesuffix(".gz")).suffix
 
 
-def records(path: Path, name: str, suffix: str, shape: Shape, note: Callable[[str], None]) -> Records:
+def records(path: Path, name: str, suffix: str, columns: Columns, note: Callable[[str], None]) -> Records:
     """Each record with its place. Messages call the file `name`."""
     with opened(path) as file:
         start = file.read(64)
@@ -37,21 +37,21 @@ def records(path: Path, name: str, suffix: str, shape: Shape, note: Callable[[st
         if start.startswith(signatures):
             raise UsageError(f"this is {kind}", hint, name)
     if start.startswith(b"PAR1") or suffix == ".parquet":
-        yield from tables.parquet_records(path, name)
+        yield from tables.parquet_records(path, name, columns.names)
         return
     with opened(path) as file:
         text = TextFile(path, name, encoding.detect(file))
-    yield from _of_text(text, suffix, shape)
+    yield from _of_text(text, suffix, columns)
     if text.encoding == encoding.WINDOWS_1252:
         note(f"{name} is not UTF-8, and was read as Windows-1252")
 
 
-def _of_text(text: TextFile, suffix: str, shape: Shape) -> Records:
+def _of_text(text: TextFile, suffix: str, columns: Columns) -> Records:
     head = list(itertools.islice(text.pieces(), tables.HEAD_LINES))
     joined = "".join(head)
     if _LOOKS_LIKE_JSON.match(joined) or suffix in _JSON:
         return json_rows.records(text)
-    header = tables.header_in(head, shape.known)
+    header = tables.header_in(head, columns.known)
     # Excel saves "Unicode text" as a .txt with tabs.
     if suffix in _TEXT and header.known < 2:
         lines = (line.rstrip() for line in text.lines() if line.strip())

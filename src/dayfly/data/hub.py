@@ -31,7 +31,7 @@ class Repository:
         found = _ADDRESS.fullmatch(text)
         return found and cls(found[1], found[2] or "main", found[3] or None)
 
-    def files(self, info: Mapping[str, Any], config: str | None, split: str) -> list[str]:
+    def files(self, info: Mapping[str, Any], config: str | None, split: splits.Split) -> list[str]:
         """The files of the split. `info` is the hub's description of the repository."""
         names = [sibling["rfilename"] for sibling in info.get("siblings") or ()]
         if self.file and self.file not in names:
@@ -43,7 +43,7 @@ class Repository:
         except UsageError as error:
             raise UsageError(error.what, error.hint, self.name) from None
 
-    def download(self, config: str | None, split: str) -> Iterator[tuple[Path, str]]:
+    def download(self, config: str | None, split: splits.Split) -> Iterator[tuple[Path, str]]:
         """Downloads each file when it is needed, all from one commit, with the hub's own client and cache."""
         from huggingface_hub import HfApi, hf_hub_download, utils
 

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dayfly.data.files import SUFFIXES, suffix_of
@@ -16,20 +17,53 @@ _WORDS = {
 _APART = "[-._ 0-9]"
 _SHARD = re.compile(r"data/(\w[\w.]*)-[0-9]{5}-of-[0-9]{5}[^/]*")
 _NOT_DATA = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_EVALUATION = ("validation", "valid", "val", "dev", "eval", "evaluation", "test", "testing")
+_IMAGES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Stands for whichever split is meant for evaluation, or else the only one."""
+
+    trained: str | None = None  # the split that is trained on, if it is of the same dataset
+
+    def among(self, splits: Sequence[str]) -> str:
+        others = [split for split in splits if split != self.trained]
+        for word in _EVALUATION:
+            found = [split for split in others if re.split(_APART, split.lower())[0] == word]
+            # `test_sft` goes with `train_sft`.
+            alike = [split for split in found if split == (self.trained or "train").replace("train", word)]
+            if alike or len(found) == 1:
+                return (alike or found)[0]
+        if len(splits) == len(others) == 1:
+            return others[0]
+        what = f"it has no single split to evaluate on, only {', '.join(f'`{split}`' for split in splits)}"
+        raise UsageError(what, f"{_ONE_FILE} Or remove it, to hold out some rows of `dataset`.")
+
+
+Split = str | Evaluation
+_ONE_FILE = "Give one of its files as `eval_dataset`, on the hub like `hf://owner/name/test.csv`."
 
 
 def files_of(
-    names: Iterable[str], configs: Sequence[Mapping[str, Any]], config: str | None, split: str
+    names: Iterable[str], configs: Sequence[Mapping[str, Any]], config: str | None, split: Split
 ) -> list[str]:
     """The files of one split. `configs` come from the dataset's card."""
+    names = list(names)
+    # A file that is named like an image beside it describes only that image.
+    shown = {name.rpartition(".")[0] for name in names if name.lower().endswith(_IMAGES)}
     data = sorted(filter(_is_data, names))
-    chosen = _config(configs, config)
+    data = [name for name in data if name.rpartition(".")[0] not in shown or name.endswith(".jsonl")] or data
+    is_apart = isinstance(split, Evaluation) and not split.trained
+    chosen = _config(configs, config, _ONE_FILE if is_apart else "Set `dataset_config` to one of them.")
     if folder := str(chosen.get("data_dir") or "").strip("/"):
         data = [name.removeprefix(f"{folder}/") for name in data if name.startswith(f"{folder}/")]
     splits = _declared(data, chosen["data_files"]) if chosen.get("data_files") else _by_name(data)
     if not any(splits.values()):
         hint = "Give a dataset in one of those formats."
         raise UsageError("it has no JSON, CSV, Parquet or text files", hint)
+    if isinstance(split, Evaluation):
+        split = split.among([name for name, found in splits.items() if found])
     if not splits.get(split):
         raise UsageError(f"it has no split `{split}`", f"Set `dataset_split`. {suggest(split, splits)}")
     return [f"{folder}/{name}".lstrip("/") for name in splits[split]]
@@ -42,12 +76,12 @@ def _is_data(name: str) -> bool:
     return suffix_of(name) in SUFFIXES and not (is_hidden or is_about)
 
 
-def _config(configs: Sequence[Mapping[str, Any]], wanted: str | None) -> Mapping[str, Any]:
+def _config(configs: Sequence[Mapping[str, Any]], wanted: str | None, hint: str) -> Mapping[str, Any]:
     named = {str(one.get("config_name")): one for one in configs} or {"default": {}}
     defaults = [name for name, one in named.items() if name == "default" or one.get("default")]
     usual = list(named) if len(named) == 1 else defaults
     if wanted is None and not usual:
-        raise UsageError("it has several configs", f"Set `dataset_config` to one of: {', '.join(named)}.")
+        raise UsageError(f"it has several configs: {', '.join(named)}", hint)
     if wanted is not None and wanted not in named:
         raise UsageError(f"it has no config `{wanted}`", suggest(wanted, named))
     return named[wanted or usual[0]]

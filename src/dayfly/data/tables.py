@@ -3,10 +3,11 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dayfly.data.cells import TableRow
 from dayfly.data.json_rows import Records
 from dayfly.data.lines import MAX_ROW_CHARACTERS, TextFile, too_long
 from dayfly.errors import UsageError, install_hint
@@ -68,10 +69,16 @@ def csv_records(text: TextFile, header: Header) -> Records:
         is_header = sum(map(len, cells)) < 4096 and list(map(_name, cells[:width])) == names[:width]
         if "".join(cells).strip() and not is_header:  # joined files repeat it
             pairs = itertools.zip_longest(names, map(str.strip, cells) if is_padded else cells, fillvalue="")
-            yield {name: cell for name, cell in pairs if name}, where
+            named = (
+                (name or f"column_{place}", cell)
+                for place, (name, cell) in enumerate(pairs, 1)
+                if name or cell
+            )
+            yield TableRow(named), where
 
 
-def parquet_records(path: Path, name: str) -> Records:
+def parquet_records(path: Path, name: str, read: Collection[str]) -> Records:
+    """`read` names the columns that rows are made from."""
     try:
         import pyarrow
         import pyarrow.parquet
@@ -81,12 +88,24 @@ def parquet_records(path: Path, name: str) -> Records:
     try:
         # With a buffer, a row group is read a page at a time.
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(batch_size=128, use_threads=False):
+            schema = file.schema_arrow
+            nested = [one.name for one in schema if one.type.num_fields and folded(one.name) in read]
+            # One image can take megabytes, and the file's own sizes do not show a repeated one.
+            has_files = any("binary" in str(one.type) for one in schema)
+            for batch in file.iter_batches(batch_size=1 if has_files else 128, use_threads=False):
                 for fields in batch.to_pylist():
+                    fields |= {column: _without_nulls(fields[column]) for column in nested}
                     yield fields, f"{name}:row {next(numbers)}"
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         what = f"the Parquet file is damaged or cut off: {str(error).strip().splitlines()[0][:200]}"
         raise UsageError(what, "Get a whole copy.", name) from None
+
+
+def _without_nulls(value: object) -> object:
+    """In Parquet, a struct has the keys of all other rows too, such as the arguments of other tools."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _name(cell: str) -> str:

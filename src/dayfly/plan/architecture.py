@@ -64,6 +64,7 @@ _NORMS = {
     "gemma3_text": (4, True),
     "gemma4_text": (7, True),
 }
+NO_CHECKPOINTING = frozenset(("ctrl", "gpt_neox_japanese", "jetmoe", "openai-gpt"))
 KNOWN = tuple(_NORMS)  # each is traced in the tests
 _STATE_SPACE = ("mamba_", "ssm_", "state_size", "time_step_")
 Linear = tuple[int, int]  # the sizes of its input and its output
@@ -99,8 +100,9 @@ class Architecture:
     embeddings: int  # weights, with the head's unless they are tied
     streams: int = 1  # of hidden states from layer to layer; more with hyper-connections
     layer_inputs: int = 0  # values of one token that go straight to the layers
-    vision: int = 0  # weights that are loaded and never used
+    vision: int = 0  # weights, which are never trained
     stored_size: int = 2  # bytes a weight in its files
+    can_checkpoint: bool = True
 
     @property
     def adapts_experts(self) -> bool:
@@ -117,6 +119,12 @@ class Architecture:
     def weights(self) -> int:
         """Without biases, which are under a thousandth."""
         return self.embeddings + self.vision + sum(map(self.weights_of, self.layers))
+
+    @property
+    def quantizable(self) -> int:
+        """The weights of plain linear layers. Fused experts are not, and nor is Falcon's own class."""
+        linears = (inner * outer for layer in self.layers for inner, outer in layer.linears)
+        return 0 if self.kind == "falcon" else sum(linears)
 
     def lora_weights(self, rank: int) -> int:
         adapted = sum(inner + outer for layer in self.layers for inner, outer in layer.linears)
@@ -183,6 +191,7 @@ def read(config: Mapping[str, Any]) -> Architecture:
         layer_inputs=per_layer,
         vision=_vision(config.get("vision_config")),
         stored_size=2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4,
+        can_checkpoint=text.kind not in NO_CHECKPOINTING,
     )
 
 

@@ -21,10 +21,19 @@ class Fit:
     recipe: Recipe
     model: Architecture | None  # None if its config could not be had
     sold: Collection[Listing] = ()  # by the job's providers, as far as the catalog knows
+    images: int = 0  # the most in one row
+    image_tokens: int = 0
 
     def estimate(self, count: int) -> vram.Estimate | None:
-        gpus = max(count, 1) * self.spec.nodes
-        return vram.estimate(self.model, self.recipe, gpus) if self.model else None
+        """The least that it can run in."""
+        gpus, longest = max(count, 1) * self.spec.nodes, vram.Longest(0, self.images, self.image_tokens)
+        return vram.least(self.model, self.recipe, gpus, longest) if self.model else None
+
+    def likely(self, name: str, count: int) -> vram.Estimate | None:
+        """What the recipe will choose on that GPU, if its longest row has `max_length` tokens."""
+        gpus, longest = max(count, 1) * self.spec.nodes, vram.Longest(0, self.images, self.image_tokens)
+        room = vram.room_on(GPUS[name].vram_gb)
+        return vram.fitting(self.model, self.recipe, gpus, longest, room) if self.model else None
 
     def needs_gb(self, count: int) -> int | None:
         """On each of a machine's `count` GPUs."""
@@ -45,11 +54,13 @@ class Fit:
 
     def requests(self) -> tuple[str, ...]:
         """The job's `gpu`, without what cannot run it. A size may still take in a GPU with an objection."""
-        kept = []
+        kept, sold = [], [(row.gpu, row.gpu_count) for row in self.sold if row.gpu in GPUS]
+        if self.spec.gpu == ("auto",) and sold and not self._for_sale():
+            raise self._refusal([one for one in sold if one[1] <= self.recipe.batch_size] or sold)
         for text, request in zip(self.spec.gpu, self.spec.gpu_requests, strict=True):
             kept += self._narrowed(self._fewest() if text == "auto" else request)
         if not kept:
-            raise self._refusal()
+            raise self._refusal([(name, one.count) for one in self.spec.gpu_requests for name in one.models])
         return tuple(dict.fromkeys(kept))
 
     def _fitting(self, request: GpuRequest) -> list[str]:
@@ -78,8 +89,8 @@ class Fit:
         fitting = {shape for shape in shapes if not self.objection(*shape)}
         return [row for row in self.sold if (row.gpu, row.gpu_count) in fitting]
 
-    def _refusal(self) -> UsageError:
-        choices = [(name, one.count) for one in self.spec.gpu_requests for name in one.models]
+    def _refusal(self, choices: list[tuple[str, int]]) -> UsageError:
+        """Of the largest of these GPUs and counts."""
         choices = [one for one in choices if GPUS[one[0]].vendor == "nvidia" or self.spec.image] or choices
         if not choices:
             return UsageError(f"no GPU is as large as {self.spec.gpu[0]}", "`dayfly gpus` lists them.")
@@ -89,8 +100,7 @@ class Fit:
         other, change = self._other_gpu(), next(self._changes(name, count), None)
         hints = [f"`gpu: {other}` fits."] if other else []
         if change:
-            settings = ", ".join(f"`{key}: {str(value).lower()}`" for key, value in change.items())
-            hints.append(f"{_label(name, count)} would do with {settings} in `recipe`.")
+            hints.append(f"{_label(name, count)} would do with {_settings(change)} in `recipe`.")
         if not other and (larger := self._sharded()):
             hints.append(larger)
         if (needed := self.needs_gb(count)) and needed > GPUS[name].vram_gb and not self.recipe.vram:
@@ -110,26 +120,32 @@ class Fit:
         recipe, total = self.recipe, count * self.spec.nodes
         samples = isinstance(recipe, Grpo)
         steps: list[tuple[str, object]] = [("batch_size", max(total, recipe.batch_size))]
-        steps.append(("gradient_checkpointing", True))
-        if total > 1 and not samples:
+        if recipe.gradient_checkpointing is False and self.model and self.model.can_checkpoint:
+            steps.append(("gradient_checkpointing", True))
+        if total > 1 and not samples and recipe.tuning != "qlora":
             steps.append(("parallel", "fsdp"))
-        most = found.rows if (found := self.estimate(count)) else 1
-        steps += [("micro_batch_size", rows) for rows in (16, 8, 4, 2, 1) if rows < most]
-        fewer = (total * rows for rows in (16, 8, 4, 2, 1) if samples and total * rows < recipe.batch_size)
-        steps += [("batch_size", rows) for rows in fewer]  # all of a step's answers are drawn at once
         if recipe.precision == "fp32":
             steps.append(("precision", "bf16"))
-        steps.append(("tuning", "lora"))
+        if recipe.tuning == "full":
+            steps.append(("tuning", "lora"))
+        steps += [("parallel", "ddp"), ("tuning", "qlora")]
         steps += [
             ("max_length", length) for length in (8192, 4096, 2048, 1024, 512) if length < recipe.max_length
         ]
         change: dict[str, object] = {}
 
         def does(change: dict[str, object]) -> bool:
-            return not replace(self, recipe=recipe.model_copy(update=change)).objection(name, count)
+            changed = recipe.model_copy(update=change)
+            is_valid = (changed.tuning, changed.parallel) != ("qlora", "fsdp")
+            return is_valid and not replace(self, recipe=changed).objection(name, count)
 
         for key, value in steps:
-            if getattr(recipe, key, value) != value and does(change := change | {key: value}):
+            change = {
+                one: set_to
+                for one, set_to in (change | {key: value}).items()
+                if getattr(recipe, one) != set_to
+            }
+            if change and does(change):
                 for earlier in list(change)[-2::-1]:  # which the last may have made needless
                     if does(without := {key: change[key] for key in change if key != earlier}):
                         change = without
@@ -139,13 +155,20 @@ class Fit:
         if isinstance(self.recipe, Grpo):
             return "`grpo` needs a whole model on each GPU: take a smaller one, or lower `max_new_tokens`."
         rows = max(self.recipe.batch_size, _COUNTS[-1] * self.spec.nodes)
-        change = {"parallel": "fsdp", "gradient_checkpointing": True, "batch_size": rows}
+        change: dict[str, object] = {"parallel": "fsdp", "batch_size": rows}
+        if self.recipe.tuning == "qlora":
+            change["tuning"] = "lora"
+        if self.recipe.gradient_checkpointing is False and self.model and self.model.can_checkpoint:
+            change["gradient_checkpointing"] = True
         if other := replace(self, recipe=self.recipe.model_copy(update=change))._other_gpu():
-            settings = f"`parallel: fsdp`, `gradient_checkpointing: true`, `batch_size: {rows}`"
-            return f"`gpu: {other}` would do with {settings} in `recipe`."
+            return f"`gpu: {other}` would do with {_settings(change)} in `recipe`."
         return (
             None if self.recipe.vram else "It needs more `nodes` with `parallel: fsdp`, or a smaller model."
         )
+
+
+def _settings(change: dict[str, object]) -> str:
+    return ", ".join(f"`{key}: {str(value).lower()}`" for key, value in change.items())
 
 
 def _label(name: str, count: int) -> str:

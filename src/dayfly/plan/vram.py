@@ -1,12 +1,16 @@
-"""A recipe's peak memory on one GPU. docs/dev/figures.md has the formula and its checks."""
+"""A recipe's peak memory on one GPU. docs/dev/figures.md has the formula and its checks.
+
+The recipes import this on the machine, which has no pydantic.
+"""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
-from dayfly.market.cost import GB
 from dayfly.plan.architecture import Architecture, Layer
-from dayfly.spec.recipes import Recipe
 
+GB = 2**30
 _CONTEXT_BYTES = GB  # CUDA's own, and its libraries' workspaces
 _USABLE = 0.93  # a "24 GB" L4 has 22.5
 _FRAGMENTS = 0.1  # of what is allocated and freed in every step
@@ -15,6 +19,56 @@ _OWN_NORM = ("llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3")
 PACKED = (*_OWN_NORM, "gemma", "gemma3_text", "olmo2", "gpt2", "gpt_neox")
 _CHUNK_VALUES = 2**26
 _FLASH_HEAD = 256  # with larger heads, transformers gives each query a copy of its keys
+_NF4_BYTES = 1 / 2 + 1 / 64 + 4 / (64 * 256)  # a weight, its block's scale, and the scale of those scales
+_IMAGE_VALUES = 2**27  # for each, in the frozen vision tower, which keeps nothing for the backward pass
+
+
+class Recipe(Protocol):
+    """What is read of the spec's recipe, or of the machine's settings."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def tuning(self) -> str: ...
+    @property
+    def precision(self) -> str: ...
+    @property
+    def parallel(self) -> str: ...
+    @property
+    def batch_size(self) -> int: ...
+    @property
+    def micro_batch_size(self) -> int: ...
+    @property
+    def max_length(self) -> int: ...
+    @property
+    def lora_rank(self) -> int: ...
+    @property
+    def gradient_checkpointing(self) -> bool | None: ...
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much a GPU takes at once. It changes the speed and the memory, but not the result."""
+
+    rows: int  # in one pass
+    checkpointing: bool
+    answers: int = 0  # that `grpo` samples together
+
+    def __str__(self) -> str:
+        text = f"micro batch {self.rows}, gradient checkpointing {'on' if self.checkpointing else 'off'}"
+        return text + (f", sampling {self.answers} at once" if self.answers else "")
+
+
+@dataclass(frozen=True)
+class Longest:
+    """What is known of the largest row."""
+
+    tokens: int = 0  # in one sequence, with its images' tokens. If 0, as many as the settings allow
+    images: int = 0
+    image_tokens: int = 0  # an allowance for them, while `tokens` is not known
+
+
+_UNKNOWN = Longest()
 
 
 @dataclass(frozen=True)
@@ -26,7 +80,7 @@ class Estimate:
     activations: int
     logits: int
     cache: int  # of keys and values, while it samples
-    rows: int  # in one pass
+    sizes: Sizes
     length: int
 
     @property
@@ -35,10 +89,14 @@ class Estimate:
         return self.weights + self.optimizer + max(self.activations + self.logits, self.cache)
 
     @property
+    def needed(self) -> int:
+        """With what the allocator wastes."""
+        return self.tensors + int((self.tensors - self.weights - self.optimizer) * _FRAGMENTS)
+
+    @property
     def gb(self) -> int:
         """The least nominal size of a card that holds it."""
-        fragments = (self.tensors - self.weights - self.optimizer) * _FRAGMENTS
-        return math.ceil((self.tensors + fragments + _CONTEXT_BYTES) / _USABLE / GB)
+        return math.ceil((self.needed + _CONTEXT_BYTES) / _USABLE / GB)
 
     @property
     def parts_gb(self) -> dict[str, float]:
@@ -46,14 +104,69 @@ class Estimate:
         return {name: round(getattr(self, name) / GB, 1) for name in names if getattr(self, name)}
 
 
-def estimate(model: Architecture, recipe: Recipe, gpus: int = 1) -> Estimate:
-    """`gpus` counts those of all nodes. Every row is taken to be of the greatest length."""
-    is_full, size = getattr(recipe, "tuning", "lora") == "full", 4 if recipe.precision == "fp32" else 2
-    # grpo samples a group of answers for each prompt.
+def room_on(card_gb: int) -> int:
+    """The bytes that torch can get of a card of that nominal size."""
+    return int(card_gb * GB * _USABLE) - _CONTEXT_BYTES
+
+
+def most(recipe: Recipe, gpus: int) -> Sizes:
+    """What the settings allow. `gpus` counts those of all nodes."""
+    own_rows = _own_rows(recipe, gpus)
+    answers = own_rows if recipe.kind == "grpo" else 0
+    return Sizes(min(recipe.micro_batch_size, own_rows), bool(recipe.gradient_checkpointing), answers)
+
+
+def least(model: Architecture, recipe: Recipe, gpus: int = 1, longest: Longest = _UNKNOWN) -> Estimate:
+    """With one row in a pass, checkpointing unless it is ruled out, and one prompt's answers at a time."""
+    checkpointing = _checkpointing(model, recipe)[-1]
+    return estimate(model, recipe, gpus, longest, Sizes(1, checkpointing, getattr(recipe, "group_size", 0)))
+
+
+def fitting(model: Architecture, recipe: Recipe, gpus: int, longest: Longest, room: int) -> Estimate:
+    """The fastest that fits in that many bytes, or else the least.
+
+    Fewer rows come before checkpointing, which computes every layer twice.
+    """
+    largest, group = most(recipe, gpus), getattr(recipe, "group_size", 0)
+    choices = (
+        estimate(model, recipe, gpus, longest, Sizes(rows, checkpointing, prompts * group))
+        for prompts in _halves(largest.answers // group if group else 1)
+        for checkpointing in _checkpointing(model, recipe)
+        for rows in _halves(largest.rows)
+    )
+    return next((one for one in choices if one.needed <= room), least(model, recipe, gpus, longest))
+
+
+def _own_rows(recipe: Recipe, gpus: int) -> int:
+    """Of one step. `grpo` samples a group of answers for each prompt."""
+    return math.ceil(recipe.batch_size / gpus) * int(getattr(recipe, "group_size", 1))
+
+
+def _checkpointing(model: Architecture, recipe: Recipe) -> tuple[bool, ...]:
+    is_open = recipe.gradient_checkpointing is None and model.can_checkpoint
+    return (False, True) if is_open else (bool(recipe.gradient_checkpointing),)
+
+
+def _halves(count: int) -> Iterator[int]:
+    yield count
+    while count > 1:
+        yield (count := (count + 1) // 2)
+
+
+def estimate(
+    model: Architecture,
+    recipe: Recipe,
+    gpus: int = 1,
+    longest: Longest = _UNKNOWN,
+    sizes: Sizes | None = None,
+) -> Estimate:
+    """Every row is taken to be the largest. Without `sizes`, they are the most that the settings allow."""
+    is_full, size = recipe.tuning == "full", 4 if recipe.precision == "fp32" else 2
     group, new_tokens = getattr(recipe, "group_size", 1), getattr(recipe, "max_new_tokens", 0)
-    length = min(recipe.max_length + new_tokens, model.context or recipe.max_length + new_tokens)
-    own_rows = math.ceil(recipe.batch_size / gpus) * group
-    rows = min(recipe.micro_batch_size, own_rows)
+    allowed = recipe.max_length + new_tokens + longest.image_tokens
+    length, sizes = longest.tokens or min(allowed, model.context or allowed), sizes or most(recipe, gpus)
+    # Packing computes a pair's prompt once, but that prompt may be short.
+    rows = sizes.rows * (2 if recipe.kind == "dpo" else 1)
     tokens, shards = rows * length, gpus if recipe.parallel == "fsdp" else 1
     if new_tokens and model.kind in PACKED:  # a group's prompt is computed once
         tokens = max(rows // group, 1) * max(length - new_tokens, 0) + rows * new_tokens
@@ -61,9 +174,12 @@ def estimate(model: Architecture, recipe: Recipe, gpus: int = 1) -> Estimate:
 
     trained = model.weights - model.vision if is_full else model.lora_weights(recipe.lora_rank)
     weights = 4 * model.weights if is_full else (4 + size) * trained + size * model.weights
+    if recipe.tuning == "qlora" and model.quantizable:  # one layer at a time is dequantized
+        largest = max(inner * outer for layer in model.layers for inner, outer in layer.linears)
+        weights += int((_NF4_BYTES - size) * model.quantizable) + size * largest
+    has_reference = is_full and recipe.kind == "dpo"  # a frozen copy of the model
+    weights += size * model.weights if has_reference else 0
     optimizer = 12 * trained // shards
-    if gpus > shards and own_rows > rows:  # DDP's buffers take the gradients over only in the last pass
-        optimizer += 4 * trained
     if shards > 1:  # the embeddings and two layers are whole at a time
         whole = model.embeddings + model.vision + 2 * max(map(model.weights_of, model.layers))
         weights = weights // shards + whole * (size + 4 if is_full else size)
@@ -79,13 +195,15 @@ def estimate(model: Architecture, recipe: Recipe, gpus: int = 1) -> Estimate:
     stream = tokens * model.streams * model.width * (4 if is_full else size)
     kept = [step.kept(layer) for layer in model.layers]
     working = max(map(step.working, model.layers))
-    held = stream * len(kept) + max(kept) if recipe.gradient_checkpointing else sum(kept)
+    held = stream * len(kept) + max(kept) if sizes.checkpointing else sum(kept)
     held += tokens * model.layer_inputs * (size + 8)  # with their norm's, in fp32
     activations = held + 4 * stream + max(working - logits, 0)  # the logits are gone by then
-    if is_full and gpus == 1 and own_rows == rows:  # in a single pass, gradients come as the rest goes
+    activations = max(activations, rows * longest.images * size * _IMAGE_VALUES)
+    is_one_pass = sizes.rows == _own_rows(recipe, gpus)
+    if is_full and shards == 1 and is_one_pass:  # gradients then come as the rest goes
         optimizer -= min(4 * trained, held + (2 * trained if size == 2 else 0))
-    cache = _sampling(step, own_rows) if new_tokens else 0
-    return Estimate(weights, optimizer, activations, logits, cache, rows, length)
+    cache = _sampling(step, sizes.answers) if new_tokens else 0
+    return Estimate(weights, optimizer, activations, logits, cache, sizes, length)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A job's inputs. The launcher lists their files, so that a machine needs no right to list a bucket."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from dayfly.errors import UsageError
@@ -103,14 +103,29 @@ def upload(record: RunRecord, listed: tuple[Input, ...], progress: Progress) -> 
 def stage(record: RunRecord, folder: Path, progress: Progress, secrets_key: str = "") -> None:
     manifest = record.read(INPUTS, Inputs)
     for item in manifest.inputs if manifest else ():
-        place = folder if item.single else folder / item.name
-        if item.source and item.source.scheme == "run":
-            stored = InputFolder(record, item.name)
-            Download(stored, place, progress, overwrite=True).fetch(stored.entries())
-            continue
-        keys = job_secrets.input_keys(record, secrets_key) if item.source and item.source.credentials else {}
+        needs_keys = item.source and item.source.credentials and item.source.scheme != "run"
+        keys = job_secrets.input_keys(record, secrets_key) if needs_keys else {}
+        fetch(record, item, folder, progress, keys)
+
+
+def fetch(
+    record: RunRecord,
+    item: Input,
+    folder: Path,
+    progress: Progress,
+    keys: Mapping[str, str],
+    only: Container[str] | None = None,
+) -> None:
+    """An input's files, or `only` some, to where the job sees them in its input folder."""
+    place = folder if item.single else folder / item.name
+    if item.source and item.source.scheme == "run":
+        stored = InputFolder(record, item.name)
+        entries = [entry for entry in stored.entries() if only is None or entry.path in only]
+        Download(stored, place, progress, overwrite=True).fetch(entries)
+    else:
         store = store_of(item.name, item.source, keys, record.store.access) if item.source else record.store
-        _stage_one(record, store, item, place, progress)
+        wanted = tuple(file for file in item.files if only is None or file.path in only)
+        _stage_one(record, store, item.model_copy(update={"files": wanted}), place, progress)
 
 
 def store_of(name: str, source: Location, env: Mapping[str, str], access: Access | None = None) -> Store:

@@ -3,9 +3,13 @@
 A plan pins one as `run:URL#path`, with its record's URL, since a stack's name moves on to its next run.
 """
 
+import tempfile
+from pathlib import Path
+
 from dayfly.errors import RecordError, StoreError, UsageError
 from dayfly.record import exports, stores
 from dayfly.record.copies import InputFolder
+from dayfly.record.fetch import Download
 from dayfly.record.files import Progress
 from dayfly.record.formats import File, Input
 from dayfly.record.run_record import RunRecord
@@ -28,6 +32,14 @@ def pinned(name: str, source: Location, storage: Location) -> Location:
 def listed(name: str, source: Location) -> Input:
     _, entries, single = _chosen(name, source)
     return Input(name=name, source=source, single=single, files=_described(entries))
+
+
+def content(name: str, source: Location, path: str) -> bytes:
+    """Of one small file."""
+    record, entries, _ = _chosen(name, source)
+    with tempfile.TemporaryDirectory() as folder:
+        Download(record, Path(folder), lambda _: None).fetch([one for one in entries if one.path == path])
+        return Path(folder, path).read_bytes()
 
 
 def copy(item: Input, record: RunRecord, progress: Progress) -> None:

@@ -1,11 +1,13 @@
 """Which files of its workdir a job takes with it."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from dayfly.errors import UsageError
 from dayfly.home import home
 from dayfly.record import bundle, fetched_files, job_secrets
 from dayfly.record.bundle import Bundle
@@ -56,12 +58,31 @@ def notes(spec: JobSpec, found: Bundle) -> list[str]:
 
 def _needed(spec: JobSpec, root: Path) -> list[Path]:
     """A dataset is often in .gitignore, but the job cannot do without it."""
-    named: tuple[str, ...] = (spec.recipe.dataset, spec.recipe.model) if spec.recipe else ()
+    recipe = spec.recipe
+    named = tuple(filter(None, (recipe.dataset, recipe.eval_dataset, recipe.model))) if recipe else ()
     rewards = spec.recipe.rewards if isinstance(spec.recipe, Grpo) else ()
     named += tuple(one.function.rpartition(":")[0] for one in rewards if one.function)
     named += (spec.function.rpartition(":")[0],) if spec.function else ()
     needed = [Path(os.path.normpath(root / name)) for name in named if (root / name).exists()]
+    needed += _images(spec)
     return [path for path in needed if path.is_relative_to(root) and path != root]
+
+
+def _images(spec: JobSpec) -> list[Path]:
+    """The files that a recipe's rows show, except for those that an input brings."""
+    if not (recipe := spec.recipe):
+        return []
+    from dayfly.data import summary  # other jobs start sooner without these
+    from dayfly.data.dataset import Dataset
+    from dayfly.data.image_folders import ImageFolders
+
+    folders, found = ImageFolders.of_job(spec), list[Path]()
+    for key in ("dataset", "eval_dataset"):
+        if (name := getattr(recipe, key)) and (path := folders.path_of(name)):
+            dataset = replace(Dataset.of(recipe, key), path=path, image_folders=folders)
+            with contextlib.suppress(UsageError, OSError):  # the recipe's checks report it
+                found += summary.of(dataset, recipe.kind, recipe.max_length).image_files
+    return [path for path in found if not folders.is_in_input(path)]
 
 
 def _fetched(spec: JobSpec, root: Path) -> list[Path]:

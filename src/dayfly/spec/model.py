@@ -14,7 +14,7 @@ from dayfly.market.gpus import GpuRequest
 from dayfly.market.offer import Market
 from dayfly.spec.aws_login import AwsLogin
 from dayfly.spec.bench import Bench
-from dayfly.spec.recipes import Grpo, Sft, of_its_kind
+from dayfly.spec.recipes import Dpo, Grpo, Sft, of_its_kind
 from dayfly.spec.section import Section, ShortSection, Word, lower, with_folded_keys
 from dayfly.spec.text import MAX_ENV_BYTES
 from dayfly.spec.units import Gigabytes, HourlyUsd, Seconds, SecondsOrNever, Usd
@@ -321,7 +321,7 @@ class JobSpec(Section):
     """The `"$@"` of `run`, which are appended if it is one plain command. Words after `--` replace them."""
     function: Function | None = None
     """`FILE.py:NAME`, a Python function in the workdir to call instead of `run`."""
-    recipe: Annotated[Sft | Grpo | None, BeforeValidator(of_its_kind)] = None
+    recipe: Annotated[Sft | Dpo | Grpo | None, BeforeValidator(of_its_kind)] = None
     """A built-in job instead of `run`. Its `kind` is `sft` or `grpo`."""
     outputs: Many[Annotated[str, AfterValidator(_pattern)]] | None = None
     """Gitignore patterns for which files to keep of those that `run` writes in the workdir.

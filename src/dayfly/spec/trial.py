@@ -25,7 +25,7 @@ def applied(spec: JobSpec) -> JobSpec:
         "tags": spec.tags | {TAG: "true"},
     }
     if recipe:
-        steps = min(recipe.max_steps, trial.max_steps)
+        steps = min(recipe.max_steps or trial.max_steps, trial.max_steps)
         rows = min(recipe.max_rows or trial.max_rows, trial.max_rows)
         changes["recipe"] = recipe.model_copy(update={"max_steps": steps, "max_rows": rows})
     return spec.model_copy(update=changes)

@@ -110,7 +110,7 @@ class _Pricing:
 
     def plan(self, job: Job) -> Plan:
         spec = job.spec
-        named = repr(spec.recipe and (spec.recipe.dataset, spec.recipe.model))
+        named = repr(spec.recipe and (spec.recipe.dataset, spec.recipe.eval_dataset, spec.recipe.model))
         files = spec.model_dump_json(include={"workdir", "inputs"}) + named
         machines = spec.model_dump_json(exclude=set(_UNPRICED)) + checks.key_of(spec)
         validate_job(job, dataset=machines not in self._plans)

@@ -1,22 +1,19 @@
 """Finds a recipe's dataset and model among the job's files, and reads them."""
 
-import functools
+import contextlib
 import json
 import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from dayfly.components import registry
-from dayfly.data import summary
-from dayfly.data.dataset import Dataset
 from dayfly.data.hub import Repository
-from dayfly.data.rows import SHAPES, Shape
-from dayfly.data.summary import DatasetSummary
+from dayfly.data.rows import Shape
 from dayfly.errors import RecordError, UsageError, suggest
-from dayfly.record import inputs
+from dayfly.record import inputs, run_inputs
 from dayfly.record.formats import Input
 from dayfly.spec import env_file
 from dayfly.spec.load import Job
@@ -41,7 +38,7 @@ class Place:
 
 
 def place_of(job: Job, key: str, uploads: Uploads | None = None) -> Place:
-    """Of the recipe's `dataset` or `model`. A resumed run's `uploads` may no longer be in the workdir."""
+    """Of a recipe's dataset or model. A resumed run's `uploads` may no longer be in the workdir."""
     spec, given, at = job.spec, getattr(job.spec.recipe, key), ("recipe", key)
     if staged := _STAGED.fullmatch(given):
         if staged[1] not in spec.inputs:
@@ -57,7 +54,7 @@ def place_of(job: Job, key: str, uploads: Uploads | None = None) -> Place:
         return Place()
     root, name = Path(spec.workdir), os.path.normpath(given)
     is_uploaded = name == "." or any(f"{one}/".startswith(f"{name}/") for one in uploads or ())
-    if key == "dataset":
+    if key != "model":
         is_name = Repository.named(given, root) is not None
     else:
         is_name = bool(_HUB_MODEL.fullmatch(given)) and not (root / given.partition("/")[0]).exists()
@@ -74,7 +71,7 @@ def present(job: Job, key: str, place: Place) -> Path | None:
     if place.path and os.path.exists(place.path):  # noqa: PTH110 (which never raises)
         return place.path
     if place.path and not job.spec.setup:  # which may write it
-        what = f"{place.path} is not a {'file' if key == 'dataset' else 'folder'}"
+        what = f"{place.path} is not a {'folder' if key == 'model' else 'file'}"
         raise job.document.error(("recipe", key), what, nearest_file(place.path) or "Check the path.")
     return None
 
@@ -101,29 +98,6 @@ def check_columns(job: Job, recipe: Recipe) -> None:
         raise job.document.error(("recipe", "dataset_columns"), error.what, error.hint) from None
 
 
-def summary_of(recipe: Recipe, path: Path) -> tuple[DatasetSummary, tuple[str, ...]]:
-    """With the reader's notes. Cached, since one command asks several times."""
-    dataset = replace(Dataset.of(recipe), path=path)
-    stamps = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file, _ in dataset.files())
-    keys = {"kind", "dataset", "dataset_split", "dataset_columns", "max_rows", "max_length"}
-    kept = _summaries(recipe.model_dump_json(include=keys), stamps)
-    if not kept:
-        notes: list[str] = []
-        dataset = replace(dataset, note=notes.append)
-        rows = dataset.rows() if getattr(recipe, "kind", None) == "sft" else dataset.prompts()
-        found = summary.summarize(rows, recipe.max_length)
-        if found.rows < 2:
-            what = f"the dataset needs at least 2 rows, since some are held out, and has {found.rows}"
-            raise UsageError(what, SHAPES, str(path))
-        kept.append((found, tuple(notes)))
-    return kept[0]
-
-
-@functools.lru_cache(maxsize=64)
-def _summaries(settings: str, stamps: object) -> list[tuple[DatasetSummary, tuple[str, ...]]]:
-    return []
-
-
 def model_files(job: Job, folder: Path) -> dict[str, int]:
     """With their sizes."""
     if not folder.is_dir():
@@ -137,26 +111,35 @@ def model_files(job: Job, folder: Path) -> dict[str, int]:
     return files
 
 
-def model_in_bucket(job: Job, listed: Sequence[Input]) -> ModelSource:
-    """Empty unless the model is an input that the plan has listed."""
+def model_in_store(job: Job, listed: Sequence[Input]) -> ModelSource:
+    """Empty unless the model is an input that the plan has listed, in a bucket or from a run."""
     assert job.spec.recipe
     staged = _STAGED.fullmatch(job.spec.recipe.model)
     item = next((one for one in listed if staged and one.name == staged[1]), None)
-    if not (staged and item and item.files and item.source and item.source.is_bucket):
+    if not (staged and item and item.files and (source := item.source)):
         return ModelSource()
     folder = PurePosixPath(staged[2])
     paths = {PurePosixPath(file.path): file.bytes for file in item.files}
-    files, config = {path.name: size for path, size in paths.items() if path.parent == folder}, None
-    if "config.json" in files:
-        store = inputs.store_of(item.name, item.source, env_file.environment())
-        key = str(PurePosixPath(item.source.prefix, folder, "config.json"))
-        try:
-            config = json.loads(store.get(key) or b"")
-        except RecordError:
-            pass  # the machine may be allowed what this computer is not
-        except (ValueError, RecursionError):
-            raise UsageError("not valid JSON", "Get a whole copy of the model.", store.url(key)) from None
-    return ModelSource(config, files, may_grow=bool(job.spec.setup))
+    files = {path.name: size for path, size in paths.items() if path.parent == folder}
+
+    def read(name: str) -> bytes | None:
+        if folder / name not in paths:
+            return None
+        if source.scheme == "run":
+            with contextlib.suppress(UsageError):  # a resumed run has a copy, so that run may be gone
+                return run_inputs.content(item.name, source, str(folder / name))
+            raise RecordError("the run is gone")
+        store = inputs.store_of(item.name, source, env_file.environment())
+        return store.get(str(PurePosixPath(source.prefix, folder, name)))
+
+    try:
+        config = json.loads(read("config.json") or b"") if "config.json" in files else None
+    except RecordError:
+        return ModelSource(None, files, may_grow=bool(job.spec.setup))  # the machine may be allowed more
+    except (ValueError, RecursionError):
+        where = f"input {item.name}: {folder / 'config.json'}"
+        raise UsageError("not valid JSON", "Get a whole copy of the model.", where) from None
+    return ModelSource(config, files, may_grow=bool(job.spec.setup), read=read)
 
 
 def config_at(place: Place, uploads: Uploads) -> object:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from dayfly.components.https import tls
 from dayfly.data.hub import Repository
+from dayfly.data.splits import Split
 from dayfly.errors import UsageError
 from dayfly.record import job_secrets
 from dayfly.spec.model import JobSpec
@@ -44,20 +45,27 @@ class Hub:
         self.variable = next(iter(declared), None)
         self.token = next(filter(None, declared.values()), "").strip()
 
-    def model(self, name: str) -> ModelSource:
+    def model(self, name: str, revision: str = "main") -> ModelSource:
         """A gated model's config.json is behind its gate, like its weights."""
         try:
-            config = self._ask("GET", f"{name}/resolve/main/config.json", name, name)
+            config = self._json(f"{name}/resolve/{quote(revision, safe='')}/config.json", name, name)
         except _NoFileError:
-            if (listed := self._listed(name)).files is None:
+            if (listed := self._listed(name, revision)).files is None:
                 raise
             return listed
-        return replace(self._listed(name), config=config)
+        return replace(self._listed(name, revision), config=config)
 
-    def _listed(self, name: str) -> ModelSource:
+    def model_file(self, name: str, revision: str, file: str) -> bytes | None:
+        """None if the model has no such file."""
+        try:
+            return self._fetch("GET", f"{name}/resolve/{quote(revision, safe='')}/{file}", name, name)
+        except _NoFileError:
+            return None
+
+    def _listed(self, name: str, revision: str) -> ModelSource:
         """Empty if the hub gives no list, as a mirror may not."""
         with contextlib.suppress(NoAnswerError, UsageError, LookupError, TypeError, ValueError):
-            info = self._ask("GET", f"api/models/{name}/revision/main?blobs=true", name, name)
+            info = self._json(f"api/models/{name}/revision/{quote(revision, safe='')}?blobs=true", name, name)
             files = {str(one["rfilename"]): int(one.get("size") or 0) for one in info["siblings"]}
             base = card.get("base_model") if isinstance(card := info.get("cardData"), dict) else None
             base = base[0] if isinstance(base, list) and len(base) == 1 else base
@@ -65,17 +73,24 @@ class Hub:
             return ModelSource(None, files, base if is_name else None)
         return ModelSource()
 
-    def dataset_files(self, repository: Repository, config: str | None, split: str) -> list[str]:
+    def dataset_files(self, repository: Repository, config: str | None, split: Split) -> list[str]:
         """Anyone may list a gated dataset, so a file of it is tried too."""
         name, revision, page = repository.name, repository.revision, f"datasets/{repository.name}"
-        info = self._ask("GET", f"api/{page}/revision/{revision}", name, page)
+        info = self._json(f"api/{page}/revision/{revision}", name, page)
         if not (isinstance(info, dict) and info.get("siblings")):
             raise NoAnswerError("the hub lists no files")
         files = repository.files(info, config, split)
-        self._ask("HEAD", f"{page}/resolve/{revision}/{quote(files[0])}", name, page)
+        self._fetch("HEAD", f"{page}/resolve/{revision}/{quote(files[0])}", name, page)
         return files
 
-    def _ask(self, method: str, path: str, name: str, page: str) -> Any:
+    def _json(self, path: str, name: str, page: str) -> Any:
+        body = self._fetch("GET", path, name, page)
+        try:
+            return json.loads(body)
+        except (ValueError, RecursionError):
+            raise NoAnswerError("the hub's answer is not JSON") from None
+
+    def _fetch(self, method: str, path: str, name: str, page: str) -> bytes:
         if str((os.environ | self.spec.env).get("HF_HUB_OFFLINE")).lower() in ("1", "on", "yes", "true"):
             raise NoAnswerError("HF_HUB_OFFLINE is set")
         # A preview of someone else's job must not send the token where that job says.
@@ -94,11 +109,9 @@ class Hub:
             ):
                 if response.is_error:
                     raise self._refusal(response, name, page)
-                return json.loads(_body(response)) if method == "GET" else None
+                return _body(response)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise NoAnswerError(f"the hub cannot be reached ({type(error).__name__})") from None
-        except (ValueError, RecursionError):
-            raise NoAnswerError("the hub's answer is not JSON") from None
 
     def _refusal(self, response: "httpx.Response", name: str, page: str) -> Exception:
         """Only the hub's own headers count: a proxy's 403 says nothing of the machine's access."""
@@ -145,12 +158,19 @@ def _body(response: "httpx.Response") -> bytes:
     return bytes(body)
 
 
-def cached_config(name: str) -> object:
+def cached_config(name: str, revision: str = "main") -> object:
+    with contextlib.suppress(ValueError):
+        return json.loads(cached_file(name, revision, "config.json") or b"")
+    return None
+
+
+def cached_file(name: str, revision: str, file: str) -> bytes | None:
     """From the cache of the hub's own client. None if it is not there."""
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
     cache = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
     folder = cache / f"models--{name.replace('/', '--')}"
     with contextlib.suppress(OSError, ValueError):
-        commit = (folder / "refs" / "main").read_text().strip()
-        return json.loads((folder / "snapshots" / commit / "config.json").read_bytes())
+        ref = folder / "refs" / revision
+        commit = ref.read_text().strip() if ref.exists() else revision
+        return (folder / "snapshots" / commit / file).read_bytes()
     return None

@@ -1,12 +1,13 @@
 """Whether a recipe can train a model, judged by its config.json and the names of its files. Pure."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dayfly.errors import UsageError
-from dayfly.spec.recipes import Grpo, Recipe, Sft
+from dayfly.plan import vision_types
+from dayfly.spec.recipes import Grpo, Recipe
 from dayfly.stacks.prepare.recipe import model_types
 
 _WEIGHTS = re.compile(r"(?:model|pytorch_model)[^/]*\.(?:safetensors|bin)")
@@ -15,6 +16,7 @@ _HEADLESS = re.compile(r"\w+((?<!LMHead)Model|Classification|QuestionAnswering)"
 _TOKENIZER = re.compile(r"tokenizer\.json|vocab\.[^/]*")
 # ModelOpt, and early GPTQ and AWQ, may leave no word in config.json.
 _QUANTIZED = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+_PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 _GENERATES = re.compile(r"CausalLM|LMHeadModel|ConditionalGeneration|ImageTextToText")
 _UPGRADE_FLAG = r"\s(?:-[a-z]*U[a-z]*|--upgrade)\b"
 _UPGRADES = re.compile(
@@ -38,6 +40,7 @@ class ModelSource:
     files: Mapping[str, int] | None = None  # with their sizes
     made_from: str | None = None  # as its card on the hub says
     may_grow: bool = False  # `setup` can add files to its folder
+    read: Callable[[str], bytes | None] | None = None  # one of its small files, if it is in a store
 
     @property
     def weights(self) -> dict[str, int]:
@@ -46,17 +49,21 @@ class ModelSource:
         return {name: size for name, size in sizes.items() if name.endswith(".safetensors")} or sizes
 
 
-def check(source: ModelSource, recipe: Recipe, setup: str | None) -> list[str]:
+def check(source: ModelSource, recipe: Recipe, setup: str | None, has_images: bool = False) -> list[str]:
     """Raises UsageError with the reason and what to use instead. Returns notes."""
     name, config = f"`{recipe.model}`", source.config if isinstance(source.config, dict) else None
     original = "the model that it was made from" + (f", `{source.made_from}`" if source.made_from else "")
     if config is not None:
         _check_config(name, config, original)
     notes = [] if config is None else _check_type(name, config, recipe, setup or "")
+    if has_images and config is not None:
+        vision_types.check(name, config)
     if source.files is not None:
         try:
             _check_weights(name, source.files, config or {}, original)
             _check_tokenizer(name, source.files, setup or "")
+            if has_images and source.files.keys().isdisjoint(_PROCESSOR):
+                raise _Incomplete(f"{name} has no {_PROCESSOR[0]}", "Save the model's processor beside it.")
         except _Incomplete as error:
             if not source.may_grow:
                 raise
@@ -116,12 +123,18 @@ def _check_type(name: str, config: dict[str, Any], recipe: Recipe, setup: str) -
 
 
 def _unsupported_setting(kind: str, recipe: Recipe) -> UsageError | None:
-    is_full = isinstance(recipe, Sft) and recipe.tuning == "full"
+    is_full = recipe.tuning == "full"
     for is_used, lacking, what, hint in (
         (isinstance(recipe, Grpo), model_types.NO_GRPO, "with `grpo`", "Use `sft`, or another model."),
         (not is_full, model_types.NO_LORA, "with LoRA", "Set `recipe.tuning: full`."),
+        (recipe.tuning == "qlora", model_types.NO_QLORA, "with `tuning: qlora`", "Remove `recipe.tuning`."),
         (is_full, model_types.NO_FULL, "with `tuning: full`", "Remove `recipe.tuning`, to use LoRA."),
-        (recipe.gradient_checkpointing, model_types.NO_CHECKPOINTING, "with `gradient_checkpointing`", ""),
+        (
+            bool(recipe.gradient_checkpointing),
+            model_types.NO_CHECKPOINTING,
+            "with `gradient_checkpointing`",
+            "",
+        ),
         (recipe.parallel == "fsdp", model_types.NO_FSDP, "with `parallel: fsdp`", ""),
     ):
         if is_used and kind in lacking:

@@ -3,6 +3,8 @@
 A tiny random model of each has been trained in each way, by tests/recipes/test_model_types.py.
 """
 
+from dayfly.plan import architecture
+
 TRANSFORMERS = "5.27.1"
 
 
@@ -39,7 +41,8 @@ NO_LORA = _types("""
     deepseek_v4 falcon_h1 falcon_mamba laguna llama4 llama4_text mamba mamba2 mistral_large4 nemotron_h
     phimoe unlimited_ocr xlstm
 """)
+NO_QLORA = _types("ergo gemma3n_text longcat_flash")  # they read a linear layer's weight themselves
 NO_FULL = _types("dbrx mllama")
 NO_GRPO = NO_LORA | _types("dory minimax openai-gpt recurrent_gemma rwkv")
-NO_CHECKPOINTING = _types("ctrl gpt_neox_japanese jetmoe openai-gpt")
+NO_CHECKPOINTING = architecture.NO_CHECKPOINTING
 NO_FSDP = _types("zamba zamba2")  # their layers share weights

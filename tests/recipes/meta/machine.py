@@ -1,9 +1,11 @@
 """Turns this process, for good, into one on a machine with a GPU, no network and no compiler."""
 
+import importlib
 import re
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch._native import registry, triton_utils
@@ -19,6 +21,9 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def install():
+    torch.compile = _compile
+    sys.addaudithook(_refuse)
+    _import_bitsandbytes()
     _report_cuda()
     _autocast()
     _library.impl("scaled_dot_product_attention", _attention, "AutogradMeta")
@@ -26,13 +31,18 @@ def install():
     triton_utils._check_runtime_available = lambda: (True, Version("3.6"))
     triton_utils._version_is_sufficient.cache_clear()
     triton_impl.register_to_dispatch()
-    torch.compile = _compile
-    sys.addaudithook(_refuse)
 
 
 def restart():
     """Forgets what the last recipe turned off."""
     registry._filter_state._dsl_names.clear()
+
+
+def _import_bitsandbytes():
+    """While there is no GPU, since its CUDA backend needs torch's. Its operations have meta kernels."""
+    kernels = importlib.import_module("kernels")
+    with mock.patch.object(kernels, "get_kernel", side_effect=ImportError):  # as the recipes have it by then
+        importlib.import_module("bitsandbytes")
 
 
 def _refuse(event, arguments):
@@ -57,6 +67,7 @@ def _report_cuda():
         **{"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0},
         **{"get_device_name": card.name, "get_device_capability": (8, 9), "get_device_properties": card},
         **{"get_rng_state": torch.zeros(16, dtype=torch.uint8), "is_current_stream_capturing": False},
+        **{"mem_get_info": (2**50, 2**50), "memory_reserved": 0},
         **dict.fromkeys(("_lazy_init", "set_device", "set_rng_state", "synchronize", "empty_cache")),
     }
     for name, answer in answers.items():

@@ -41,8 +41,11 @@ def estimated(config, **settings):
     return vram.estimate(architecture.read(config), recipe(**settings)).tensors
 
 
-def peak(config, offline=False, held_out=1, fault=contextlib.nullcontext, **settings):
-    """The most bytes that tensors took at once. Raises UnfitError. `fault` is entered around the run."""
+def peak(config, offline=False, held_out=1, fault=contextlib.nullcontext, card=2**20, **settings):
+    """The most bytes that tensors took at once, on a `card` of that many GB.
+
+    Raises UnfitError. `fault` is entered around the run.
+    """
     template, given = set_up(), recipe(**settings)
 
     import huggingface_hub
@@ -62,6 +65,7 @@ def peak(config, offline=False, held_out=1, fault=contextlib.nullcontext, **sett
         stack.enter_context(mock.patch.object(huggingface_hub.constants, "HF_HUB_OFFLINE", offline))
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(mock.patch("torch.cuda.mem_get_info", return_value=(vram.room_on(card),) * 2))
         stack.enter_context(fault())
         with device.Gpu() as gpu, World.joined() as world:
             tiny.train(folder, given.model_dump() | {"eval_fraction": held_out / rows}, world)
@@ -76,7 +80,10 @@ def _write_rows(given, context, count):
         for number in range(count):
             # One is shorter, so that there is padding.
             text = "".join(draw.choices(string.ascii_letters, k=min(given.max_length, room) - 1 - number % 2))
-            print(json.dumps({"text" if given.kind == "sft" else "prompt": text}), file=file)
+            row = {"text" if given.kind == "sft" else "prompt": text}
+            if given.kind == "dpo":
+                row = {"prompt": str(number), "chosen": text, "rejected": text[::-1]}
+            print(json.dumps(row), file=file)
     return count
 
 
@@ -113,6 +120,20 @@ def set_up():
     return template
 
 
+def _in_4_bits(weight, dtype):
+    """What `Params4bit` becomes on a GPU. That class cannot hold a tensor of the trace."""
+    import torch
+    from bitsandbytes.functional import quantize_4bit
+
+    whole = torch.empty(weight.shape, dtype=dtype, device="cuda")
+    packed, state = quantize_4bit(
+        whole, compress_statistics=weight.compress_statistics, quant_type=weight.quant_type
+    )
+    made = torch.nn.Parameter(packed, requires_grad=False)
+    vars(made).update(vars(weight), quant_state=state)
+    return made
+
+
 def _without_values(model, state, files, options, *_, **__):
     import re
 
@@ -123,7 +144,9 @@ def _without_values(model, state, files, options, *_, **__):
     made = {}
     for name, weight in model.named_parameters(remove_duplicate=False):
         kept = (dtype for part, dtype in options.dtype_plan.items() if re.search(part, name))
-        if id(weight) not in made:
+        if type(weight).__name__ == "Params4bit":
+            made[id(weight)] = weight, _in_4_bits(weight, model.dtype)
+        elif id(weight) not in made:
             empty = torch.empty(weight.shape, dtype=next(kept, weight.dtype), device="cuda")
             made[id(weight)] = weight, torch.nn.Parameter(empty, weight.requires_grad)
         owner, _, own = name.rpartition(".")

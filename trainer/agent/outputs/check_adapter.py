@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
-from dayfly.spec.recipes import Recipe, Sft
+from dayfly.spec.recipes import Recipe
 
 _MAX_HEADER_BYTES = 2**25
 _UNREADABLE = (
@@ -23,11 +23,14 @@ _UNREADABLE = (
 
 def check(output: Path, recipe: Recipe) -> tuple[bool, str]:
     """Whether the result is well-formed, and a line for the log that says so or why not."""
-    if isinstance(recipe, Sft) and recipe.tuning == "full":
-        name, kind, flaw = "model/", "transformers model", model_problem(output / "model")
-    else:
-        name, kind, flaw = "adapter.zip", "PEFT adapter", problem(output / "adapter.zip")
-    return (False, f"{name} is not a {kind}: {flaw}") if flaw else (True, f"{name} is a well-formed {kind}")
+    found = []
+    if recipe.tuning != "full":
+        found.append(("adapter.zip", "PEFT adapter", problem(output / "adapter.zip")))
+    if recipe.tuning == "full" or recipe.merge:
+        found.append(("model/", "transformers model", model_problem(output / "model")))
+    if flaws := [f"{name} is not a {kind}: {flaw}" for name, kind, flaw in found if flaw]:
+        return False, "; ".join(flaws)
+    return True, ", and ".join(f"{name} is a well-formed {kind}" for name, kind, _ in found)
 
 
 def model_problem(folder: Path) -> str | None:
