@@ -37,7 +37,8 @@ def _check(spec: JobSpec) -> None:
         hint = "Install it, or remove `python`."
         raise UsageError(f"`python{spec.python}` does not run on this computer", hint)
     if spec.recipe and own_python and not spec.setup:
-        for module in ("torch", "transformers", "peft"):
+        quantizer = ["bitsandbytes"] if spec.recipe.tuning == "qlora" else []
+        for module in ("torch", "transformers", "peft", "PIL", *quantizer):
             if importlib.util.find_spec(module) is None:
                 raise UsageError(f"a recipe on `local` needs {module}", install_hint("trainer"))
     if spec.is_built_in_bench and own_python and not (spec.setup or importlib.util.find_spec("torch")):

@@ -66,8 +66,8 @@ def comparison(record: RunRecord, options: Options, reporter: Reporter) -> Itera
     if not spec.recipe:
         hint = f"`try` is for a job with `recipe`. `dayfly fetch {record.run_id} DIR` gets this one's files."
         raise UsageError(f"the run `{record.run_id}` is not a recipe's", hint)
-    if not all(map(find_spec, ("torch", "transformers", "peft"))):
-        raise UsageError("`try` needs torch, transformers and peft", install_hint("trainer"))
+    if not all(map(find_spec, ("torch", "transformers", "peft", "PIL"))):
+        raise UsageError("`try` needs torch, transformers, peft and pillow", install_hint("trainer"))
     home().mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.TemporaryDirectory(prefix="try-", dir=home()) as folder:  # /tmp may be held in memory
         files = _Files(record, spec, Path(folder), reporter)

@@ -178,7 +178,7 @@ def test_an_image_is_known_by_its_content_in_any_form(tmp_path):
     record = json.loads(rows("x")) | {"images": [{"bytes": content, "path": "gone.png"}]}
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), tmp_path / "r.parquet")
     names = "a/r.jsonl", "r.parquet", "b/r.jsonl"
-    *same, last = (row.key(True) for name in names for row in Dataset(str(tmp_path / name)).rows())
+    *same, last = (row.key_for("sft") for name in names for row in Dataset(str(tmp_path / name)).rows())
     assert same == same[:1] * 4 and last not in same
 
 
