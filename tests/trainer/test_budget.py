@@ -151,6 +151,18 @@ def test_a_file_is_not_torn_for_the_budgets_sake(run, monkeypatch):
     assert "too little for 16" in metered.budget.begin_saving()
 
 
+def test_the_log_leaves_money_for_a_file_that_has_not_been_seen_yet(run, monkeypatch):
+    metered = Metered(run, monkeypatch, usd=12)
+    journal = metered.machine.journal
+    metered.machine.write({"checkpoints/model": os.urandom(2 * MB)})
+    for _ in range(40):
+        journal.append(bytes(MB // 2))
+        journal.send_logs()
+    metered.rest(5)
+    assert journal.log_bytes > 6 * MB and metered.stops.current().reason == "budget_exceeded"
+    assert metered.budget.begin_saving() is None
+
+
 def test_the_backlog_counts_what_is_new_and_what_the_end_sends_again(run, monkeypatch):
     machine = Metered(run, monkeypatch, usd=1000).machine
     schedule, sizes = machine.snapshotter.schedule, {"checkpoints/a": 4, "output/b": 3, "work/log": 2}

@@ -35,7 +35,7 @@ class Budget:
         self.files: JobFiles | None = None
         self.wants_prompt_stop = False  # a pause in the job's writing may come too late
         self._can_keep = stops.machine.can_be_kept()
-        self._final_bytes = 0
+        self._last_backlog = Backlog()
         self._sent_before: int | None = None
         self._has_told = False
         journal.can_pay_for = self._allows_log
@@ -103,9 +103,11 @@ class Budget:
     def _allows_log(self, size: int) -> bool:
         """The job's files come before its log."""
         balance = self._balance()
-        usd, final = balance.sending_usd(size), balance.sending_usd(self._final_bytes)
+        usd, final = balance.sending_usd(size), balance.sending_usd(self._last_backlog.final)
         if cost.usd(usd) and balance.can_spend(final, _LAST_SECONDS):
-            return balance.can_spend(usd + final, SAVING_SECONDS)
+            # Until the job has ended, it may have written files that no scan has seen.
+            kept = final if self.journal.phase == "saving" else balance.reserve_usd(self._last_backlog)
+            return balance.can_spend(usd + kept, SAVING_SECONDS)
         return balance.can_spend(usd, _LAST_SECONDS)
 
     def _backlog(self) -> Backlog:
@@ -114,7 +116,7 @@ class Budget:
         if before is not None:
             unsaved = max(backlog.unsaved - (self.journal.sent_bytes - before), 0)
             backlog = replace(backlog, unsaved=unsaved, final=unsaved + backlog.resent)
-        self._final_bytes = backlog.final
+        self._last_backlog = backlog
         return backlog
 
     def _balance(self) -> Balance:
