@@ -49,9 +49,9 @@ def check(kind: str, found: DatasetFindings, model: ChatModel | None) -> tuple[s
     """Raises UsageError for a refused row. Returns the end of the dataset's line in the plan, and notes."""
     if not model:
         return "; the chat template is checked on the machine", []
-    known = _checked.get(id(found))  # one command asks several times, with the same findings
+    known = _checked.get(id(found.summary))  # one command asks several times; the summary is cached too
     if not (known and known[1] == model):
-        known = _checked[id(found)] = found, model, _check(kind, found, Writer(model))
+        known = _checked[id(found.summary)] = found, model, _check(kind, found, Writer(model))
     return known[2]
 
 
