@@ -104,7 +104,7 @@ def _encoder(job: Job, recipe: Recipe) -> "Encoder":
     try:
         import transformers
 
-        from dayfly.data.tokens import Encoder
+        from dayfly.data.tokens import Encoder, longest_row
     except ImportError:
         raise UsageError("showing rows needs transformers", install_hint("data")) from None
     transformers.logging.disable_progress_bar()
@@ -116,5 +116,4 @@ def _encoder(job: Job, recipe: Recipe) -> "Encoder":
         what = f"cannot load the tokenizer of `{recipe.model}`: {str(error).strip().splitlines()[0]}"
         hint = "Check the name. A gated model needs `secrets: [HF_TOKEN]`."
         raise job.document.error(("recipe", "model"), what, hint) from None
-    context = getattr(config.get_text_config(), "max_position_embeddings", None)
-    return Encoder(name, recipe.revision, tokenizer, min(recipe.max_length, context or recipe.max_length))
+    return Encoder(name, recipe.revision, tokenizer, longest_row(config, recipe.max_length))

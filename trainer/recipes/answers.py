@@ -20,11 +20,11 @@ import transformers
 from dayfly.data.dataset import Dataset
 from dayfly.data.images import Image, checked
 from dayfly.data.rows import Row
-from dayfly.data.tokens import Example
+from dayfly.data.tokens import Example, context_of
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import kernels, loading, model_card
 from dayfly.trainer.recipes.distributed import World
-from dayfly.trainer.recipes.model_source import Source, context_of
+from dayfly.trainer.recipes.model_source import Source
 from dayfly.trainer.recipes.settings import Settings
 from dayfly.trainer.recipes.vision import Vision
 

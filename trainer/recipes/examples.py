@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dayfly.data.rows import Row
-from dayfly.data.tokens import Example, why_left_out
-from dayfly.trainer.recipes.model_source import Source, context_of
+from dayfly.data.tokens import Example, context_of, why_left_out
+from dayfly.trainer.recipes.model_source import Source
 from dayfly.trainer.recipes.row_store import Tally
 from dayfly.trainer.recipes.vision import Vision
 

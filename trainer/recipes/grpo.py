@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dayfly.data.rows import Row
+from dayfly.data.tokens import context_of
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes import checkpoints, export, grpo_loss, row_store
 from dayfly.trainer.recipes.distributed import World
@@ -18,7 +19,7 @@ from dayfly.trainer.recipes.grpo_loss import Answer
 from dayfly.trainer.recipes.grpo_sampling import Sampler, stop_tokens
 from dayfly.trainer.recipes.loop import Loop
 from dayfly.trainer.recipes.model import Model
-from dayfly.trainer.recipes.model_source import Source, context_of
+from dayfly.trainer.recipes.model_source import Source
 from dayfly.trainer.recipes.rewards import Reply, Rewards
 from dayfly.trainer.recipes.row_store import Tally
 from dayfly.trainer.recipes.settings import GrpoSettings

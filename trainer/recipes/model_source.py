@@ -10,7 +10,7 @@ from typing import Any
 import transformers
 from transformers.utils.hub import cached_file
 
-from dayfly.data.tokens import Encoder
+from dayfly.data.tokens import Encoder, longest_row
 from dayfly.errors import DayflyError
 from dayfly.trainer.recipes.settings import Settings
 
@@ -37,7 +37,7 @@ class Source:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 name, revision=commit, trust_remote_code=False
             )
-        max_length = min(settings.max_length, context_of(config) or settings.max_length)
+        max_length = longest_row(config, settings.max_length)
         return cls(name, commit, config, tokenizer, Encoder(name, commit, tokenizer, max_length), max_length)
 
 
@@ -52,10 +52,6 @@ def commit_of(settings: Settings) -> str | None:
         if not (config := cached_file(name, "config.json", revision=settings.revision)):
             raise OSError("it has no config.json")
     return Path(config).parent.name  # the cache has a folder for each commit
-
-
-def context_of(config: Any) -> int | None:
-    return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
 @contextlib.contextmanager

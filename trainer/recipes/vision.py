@@ -18,10 +18,10 @@ from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
 from dayfly.data import images
 from dayfly.data.images import Image, Size
 from dayfly.data.rows import Row
-from dayfly.data.tokens import Example
+from dayfly.data.tokens import Example, context_of
 from dayfly.errors import DayflyError, UsageError
 from dayfly.plan import vision_types
-from dayfly.trainer.recipes.model_source import Source, context_of, explained
+from dayfly.trainer.recipes.model_source import Source, explained
 from dayfly.trainer.recipes.padding import decoder_of
 
 _SIZES_ONLY = {"resample": PIL.Image.Resampling.NEAREST, "do_rescale": False, "do_normalize": False}

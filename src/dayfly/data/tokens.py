@@ -184,6 +184,14 @@ class Encoder:
         return tokens, scored
 
 
+def context_of(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def longest_row(config: Any, max_length: int) -> int:
+    return min(max_length, context_of(config) or max_length)
+
+
 def _small_file(name: str, commit: str | None, file: str) -> dict[str, Any]:
     """A model's JSON file. Empty if it has none."""
     try:
